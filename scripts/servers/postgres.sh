@@ -25,3 +25,11 @@ create() {
 serve() { exec "${as_user[@]}" postgres -D "$dir/data"; }
 
 ready() { pg_isready --host 127.0.0.1 --port "$port" --username "$user" --dbname postgres; }
+
+# A crash leaves a shared memory segment, and a lock file that PostgreSQL
+# honours for as long as the dead process is not reaped.
+ended() {
+	[ -e data/postmaster.pid ] || return 0
+	ipcrm --shmem-id "$(awk 'NR == 7 { print $2 }' data/postmaster.pid)" || true
+	rm data/postmaster.pid
+}
