@@ -1,0 +1,67 @@
+package surety
+
+import (
+	"context"
+
+	"github.com/surety-tx/surety/internal/core"
+	"github.com/surety-tx/surety/internal/store"
+)
+
+// DB is Surety in one database, through a driver whose transactions have the
+// type T. Packages pgxdb, sqldb and gormdb make one. It is safe for concurrent
+// use; share it, so that an engine in the process hears of each commit at once.
+type DB[T any] core.DB[T]
+
+// DBOptions are a [DB]'s settings.
+type DBOptions struct {
+	// Schema qualifies every table, so that services can share a database. It
+	// is a schema on PostgreSQL, a database on MySQL, and a prefix on SQLite.
+	Schema string
+	// Source names this installation in the messages that it sends. The first
+	// [DB.Migrate] stores it, or a generated one, for good.
+	Source string
+}
+
+func (db *DB[T]) core() *core.DB[T] { return (*core.DB[T])(db) }
+
+// With returns a DB on the same connections with the given settings.
+func (db *DB[T]) With(opts DBOptions) *DB[T] {
+	return (*DB[T])(db.core().With(core.Options(opts)))
+}
+
+// Store returns the part of the DB that needs no transaction of the caller's.
+func (db *DB[T]) Store() *Store { return (*Store)(db.core().Store()) }
+
+// Migrate creates Surety's tables or brings them up to date. Every replica may
+// call it at start-up.
+func (db *DB[T]) Migrate(ctx context.Context) error {
+	return db.core().Store().Migrate(ctx, db.core().Options().Source)
+}
+
+// InTx runs fn in a transaction. It commits if fn returns nil, and rolls back
+// if fn fails or panics or ctx ends. It is a convenience: every method that
+// takes a transaction also takes one that the caller began.
+func (db *DB[T]) InTx(ctx context.Context, fn func(ctx context.Context, tx T) error) error {
+	return db.core().InTx(ctx, func(ctx context.Context, tx T, _ store.Conn) error { return fn(ctx, tx) })
+}
+
+// Enqueue writes messages in tx, in one round trip. They are delivered if and
+// only if tx commits. If any of them is invalid, none is written.
+func (db *DB[T]) Enqueue(ctx context.Context, tx T, messages ...Message) error {
+	conn, err := db.core().Conn(tx)
+	if err != nil {
+		return err
+	}
+	rows := make([]store.NewMessage, len(messages))
+	for i, m := range messages {
+		if rows[i], err = m.row(ctx); err != nil {
+			return err
+		}
+	}
+	s := db.core().Store()
+	if err := s.Enqueue(ctx, conn, rows); err != nil {
+		return err
+	}
+	core.AfterCommit(ctx, func() { s.Wake(store.Outbox) })
+	return nil
+}

@@ -1,0 +1,130 @@
+// Package lease shares the partitions of each lane among the engines that can
+// work on it. It is the one lease mechanism: the relay, subscribers' retries
+// and the executor all run under it.
+//
+// An engine is a member for as long as it renews one row. Every member computes
+// the same shares from the list of members, takes what is its own once it is
+// free, and hands over the rest when its worker has settled it.
+package lease
+
+import (
+	"context"
+	"sync"
+
+	"github.com/surety-tx/surety/internal/store"
+)
+
+// Work does a lane's work on the partitions that the lease gives it. It is
+// started afresh for each membership, and returns soon after ctx ends: the
+// leases are lost then, or the engine has stopped.
+//
+// A graceful stop needs no code of its own: all partitions become leaving.
+type Work func(ctx context.Context, l *Lease)
+
+// Lease is a worker's view of the partitions that this process holds in a lane.
+type Lease struct {
+	lane    string
+	term    *term
+	changed chan struct{}
+
+	mu              sync.Mutex
+	active, leaving store.Parts
+	tokens          map[int]int64
+	// released are tokens that the keeper has yet to give up in the database.
+	released map[int]int64
+}
+
+// Parts returns the partitions to work on, and those to start nothing more on
+// and to [Lease.Release] once what is in flight has been settled.
+func (l *Lease) Parts() (active, leaving store.Parts) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.active, l.leaving
+}
+
+// Changed is signalled when Parts has a new answer.
+func (l *Lease) Changed() <-chan struct{} { return l.changed }
+
+// Release hands over those of the partitions that are leaving.
+func (l *Lease) Release(parts store.Parts) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if parts &= l.leaving; parts == 0 {
+		return
+	}
+	l.leaving &^= parts
+	for part := range parts.All() {
+		l.released[part] = l.tokens[part]
+		delete(l.tokens, part)
+	}
+	signal(l.term.released)
+}
+
+// Fence returns the proof that goes with a write to the given held partitions.
+func (l *Lease) Fence(parts store.Parts) store.Fence {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	fence := store.Fence{Lane: l.lane, Parts: parts}
+	for part := range parts.All() {
+		fence.TokenSum += l.tokens[part]
+	}
+	return fence
+}
+
+// Valid reports whether the leases still hold by this process's clock. Ask
+// before a call to the outside: a process that was frozen may get there before
+// its context has ended.
+func (l *Lease) Valid() bool { return l.term.valid() }
+
+// Lost ends the membership. A worker calls it on [store.ErrFenced].
+func (l *Lease) Lost() { l.term.end(store.ErrFenced) }
+
+// want sorts the held partitions into active and leaving, and returns the
+// wanted ones that are not held.
+func (l *Lease) want(wanted store.Parts) (missing store.Parts) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	held := l.active | l.leaving
+	if active := held & wanted; active != l.active {
+		l.active, l.leaving = active, held&^wanted
+		signal(l.changed)
+	}
+	return wanted &^ held
+}
+
+func (l *Lease) gain(tokens map[int]int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for part, token := range tokens {
+		l.tokens[part] = token
+		l.active |= store.Part(part)
+		signal(l.changed)
+	}
+}
+
+// flush gives up in the database what the worker has released.
+func (l *Lease) flush(ctx context.Context, s *store.Store) error {
+	l.mu.Lock()
+	released := l.released
+	l.released = map[int]int64{}
+	l.mu.Unlock()
+	if len(released) == 0 {
+		return nil
+	}
+	err := s.Release(ctx, l.lane, released)
+	if err != nil {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		for part, token := range released {
+			l.released[part] = max(token, l.released[part])
+		}
+	}
+	return err
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

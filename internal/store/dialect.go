@@ -1,0 +1,64 @@
+package store
+
+import (
+	"context"
+	"io/fs"
+	"time"
+)
+
+// Dialect is what differs between databases. All else is written once, in
+// templates that [Store.render] fills in.
+type Dialect struct {
+	// Name is "postgres", "mysql" or "sqlite".
+	Name string
+	// Partitions is a power of two, at most 32, and fixed for ever.
+	Partitions int
+	// Migrations holds migrations/NNNN_name.sql, numbered from 1.
+	Migrations fs.FS
+	// Macros are the expressions behind {name} in a template:
+	//
+	//	now         the database's clock, in microseconds since 1970
+	//	part        an outbox row's partition
+	//	not_before  an outbox row's not_before in microseconds, or NULL
+	//	body        a row's payload as bytes
+	//	for_update, for_share, skip_locked   locking clauses
+	//	by_pk       an index hint that keeps a statement to the rows it names
+	//	insert_new, if_new   the start and end of an INSERT that skips duplicates
+	Macros map[string]string
+
+	// Qualify returns the name of one of our tables or indexes in a schema.
+	Qualify func(schema, table string) string
+	// Timestamp turns an expression in microseconds into a not_before value.
+	Timestamp func(micros string) string
+	// DeleteFrom starts a DELETE that finds its rows by primary key.
+	DeleteFrom func(table string) string
+
+	// Numbered means $1 placeholders, and arrays as parameters.
+	Numbered bool
+	// DataModifyingWith means that one statement can move rows between tables.
+	DataModifyingWith bool
+	// SingleWriter means that one transaction writes at a time, so that
+	// sequence order is commit order.
+	SingleWriter bool
+
+	// Begin returns the statements that start a transaction of our own, at read
+	// committed. The server is to end it if it is idle for longer than idle.
+	Begin func(idle time.Duration) []string
+	// AfterTx undoes what Begin did to the session.
+	AfterTx []string
+	// AfterUserBegin runs first in a transaction that a driver began for us.
+	AfterUserBegin []string
+
+	// CreateSchema is the statement that makes sure that a schema exists.
+	CreateSchema func(schema string) string
+	// Migrating runs apply on the session while no other migration can run.
+	Migrating func(ctx context.Context, session Session, schema string, apply func() error) error
+	// Writers is a query for the last sequence number drawn and for those who
+	// may still commit a row; see [Horizon]. It is empty where none exists.
+	Writers string
+
+	// IsConflict recognises a deadlock or the like, which a retry cures.
+	IsConflict func(error) bool
+	// IsMissingTable recognises a database that is not migrated.
+	IsMissingTable func(error) bool
+}

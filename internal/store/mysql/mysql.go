@@ -1,0 +1,106 @@
+// Package mysql is the store's dialect for MySQL and MariaDB.
+package mysql
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/surety-tx/surety/internal/store"
+)
+
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+// Dialect returns the dialect.
+func Dialect() *store.Dialect {
+	return &store.Dialect{
+		Name:       "mysql",
+		Partitions: 32,
+		Migrations: migrations,
+		Macros: map[string]string{
+			"now":         `TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))`,
+			"part":        `(COALESCE(CRC32(NULLIF(ordering_key, '')), seq) & 31)`,
+			"not_before":  `TIMESTAMPDIFF(MICROSECOND, '1970-01-01', not_before)`,
+			"body":        `COALESCE(payload_bytes, payload)`,
+			"for_update":  "FOR UPDATE",
+			"for_share":   "LOCK IN SHARE MODE",
+			"skip_locked": "SKIP LOCKED",
+			// A scan of a small table would wait for every writer's uncommitted row.
+			"by_pk": "FORCE INDEX (PRIMARY)",
+			// Callers check lengths first, because IGNORE would truncate.
+			"insert_new": "INSERT IGNORE INTO",
+			"if_new":     "",
+		},
+		Qualify: func(schema, table string) string {
+			if schema == "" {
+				return table
+			}
+			return "`" + schema + "`." + table
+		},
+		Timestamp:  func(micros string) string { return `TIMESTAMPADD(MICROSECOND, ` + micros + `, '1970-01-01 00:00:00')` },
+		DeleteFrom: func(table string) string { return "DELETE " + table + " FROM " + table + " FORCE INDEX (PRIMARY)" },
+		Begin: func(idle time.Duration) []string {
+			return []string{
+				// MySQL has no timeout for an idle transaction, only for an idle session.
+				fmt.Sprintf("SET @surety_wait_timeout = @@session.wait_timeout, SESSION wait_timeout = %d", int(idle.Seconds())),
+				// Repeatable read locks gaps, and so would block the application's inserts.
+				"SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
+				"START TRANSACTION",
+			}
+		},
+		AfterTx:        []string{"SET SESSION wait_timeout = @surety_wait_timeout"},
+		CreateSchema:   func(schema string) string { return "CREATE DATABASE IF NOT EXISTS `" + schema + "`" },
+		Migrating:      migrating,
+		IsConflict:     func(err error) bool { return HasNumber(err, 1213, 1020) },
+		IsMissingTable: func(err error) bool { return HasNumber(err, 1146) || missingSchema(err) },
+	}
+}
+
+func missingSchema(err error) bool { return HasNumber(err, 1049) }
+
+// migrating needs a session's lock: DDL commits, so no transaction can hold one.
+func migrating(ctx context.Context, session store.Session, schema string, apply func() error) error {
+	const name = "CONCAT('surety-', CRC32(COALESCE(NULLIF(?, ''), DATABASE(), '')))"
+	rows, err := session.Query(ctx, "SELECT COALESCE(GET_LOCK("+name+", 600), 0)", schema)
+	if err != nil {
+		return err
+	}
+	var locked int
+	if rows.Next() {
+		err = rows.Scan(&locked)
+	}
+	err = errors.Join(err, rows.Err())
+	rows.Close()
+	if err != nil {
+		return err
+	}
+	if locked != 1 {
+		return errors.New("another migration has held the lock for ten minutes: let it finish, or end its session")
+	}
+	if err := apply(); err != nil {
+		return err
+	}
+	_, err = session.Exec(ctx, "DO RELEASE_LOCK("+name+")", schema)
+	return err
+}
+
+// HasNumber reports whether err is a server error with one of the numbers. The
+// driver's error has a field and no method, and we do not import the driver.
+func HasNumber(err error, numbers ...uint64) bool {
+	if v := reflect.Indirect(reflect.ValueOf(err)); v.Kind() == reflect.Struct && v.Type().Name() == "MySQLError" {
+		number := v.FieldByName("Number")
+		return number.CanUint() && slices.Contains(numbers, number.Uint())
+	}
+	switch wrapper := err.(type) { //nolint:errorlint // this is the unwrapping
+	case interface{ Unwrap() error }:
+		return HasNumber(wrapper.Unwrap(), numbers...)
+	case interface{ Unwrap() []error }:
+		return slices.ContainsFunc(wrapper.Unwrap(), func(err error) bool { return HasNumber(err, numbers...) })
+	}
+	return false
+}

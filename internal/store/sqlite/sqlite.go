@@ -1,0 +1,73 @@
+// Package sqlite is the store's dialect for SQLite.
+package sqlite
+
+import (
+	"context"
+	"embed"
+	"strings"
+	"time"
+
+	"github.com/surety-tx/surety/internal/store"
+)
+
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+const waitForLocks = "PRAGMA busy_timeout = 30000"
+
+// Dialect returns the dialect.
+func Dialect() *store.Dialect {
+	return &store.Dialect{
+		Name:       "sqlite",
+		Partitions: 1,
+		Migrations: migrations,
+		Macros: map[string]string{
+			"now":         micros("'now'"),
+			"part":        "0",
+			"not_before":  micros("not_before"),
+			"body":        `CAST(COALESCE(payload_bytes, payload) AS BLOB)`,
+			"for_update":  "",
+			"for_share":   "",
+			"skip_locked": "",
+			"by_pk":       "",
+			"insert_new":  "INSERT INTO",
+			"if_new":      "ON CONFLICT DO NOTHING",
+		},
+		// SQLite has no schemas, so the name is a prefix.
+		Qualify: func(schema, table string) string {
+			if schema == "" {
+				return table
+			}
+			return `"` + schema + "_" + table + `"`
+		},
+		// Its clock counts milliseconds; rounding up never delivers early.
+		Timestamp: func(micros string) string {
+			return `strftime('%Y-%m-%d %H:%M:%f', (` + micros + ` + 999) / 1000 / 1000.0, 'unixepoch')`
+		},
+		DeleteFrom:   func(table string) string { return "DELETE FROM " + table },
+		SingleWriter: true,
+		Begin:        func(time.Duration) []string { return []string{waitForLocks, "BEGIN IMMEDIATE"} },
+		// A write takes the lock, as BEGIN IMMEDIATE would. A transaction that
+		// reads first fails at its first write if another wrote in between.
+		AfterUserBegin: []string{waitForLocks, "UPDATE {meta} SET one = 1 WHERE 0"},
+		Migrating:      migrating,
+		// The drivers share no error type, and "no such table" has no code.
+		IsConflict:     func(err error) bool { return strings.Contains(err.Error(), "database is locked") },
+		IsMissingTable: func(err error) bool { return strings.Contains(err.Error(), "no such table") },
+	}
+}
+
+func micros(timestamp string) string {
+	return `(CAST(ROUND(unixepoch(` + timestamp + `, 'subsec') * 1000) AS INTEGER) * 1000)`
+}
+
+func migrating(ctx context.Context, session store.Session, _ string, apply func() error) error {
+	if _, err := session.Exec(ctx, waitForLocks+"; BEGIN IMMEDIATE"); err != nil {
+		return err
+	}
+	if err := apply(); err != nil {
+		return err
+	}
+	_, err := session.Exec(ctx, "COMMIT")
+	return err
+}
