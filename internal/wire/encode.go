@@ -141,3 +141,12 @@ func (b Binding) check(h Header) error {
 	}
 	return fmt.Errorf("%s cannot carry header %.64q: %s; change it, or move it into the payload", b.protocol, h.Name, fault)
 }
+
+// Received returns m as a broker would deliver it, for a transport that has no
+// wire. It shares the payload and the blob reference with m.
+func Received(m transport.Message) transport.Message {
+	m.Type, m.ContentType, m.SendID = cmp.Or(m.Type, m.Topic), ContentType(m), ""
+	m.Headers = maps.Clone(m.Headers)
+	maps.DeleteFunc(m.Headers, func(name, _ string) bool { return overrides(strings.ToLower(name)) })
+	return m
+}
