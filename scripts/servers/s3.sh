@@ -17,3 +17,9 @@ serve() {
 }
 
 ready() { listening "$port"; }
+
+# SeaweedFS has no setting for where these sockets go.
+ended() {
+	local offset
+	for offset in {0..9}; do rm -f /tmp/seaweedfs-*-grpc-$((port + offset)).sock; done
+}
