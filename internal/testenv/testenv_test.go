@@ -55,7 +55,8 @@ func TestDatabaseIsDroppedDespiteAnUnfinishedTransaction(t *testing.T) {
 		fresh      func(testing.TB) string
 		unfinished []string
 	}{
-		{"postgres", testenv.Postgres, []string{"BEGIN", "INSERT INTO orders VALUES (1)", "PREPARE TRANSACTION '" + testenv.UniqueName() + "'"}},
+		// One string, because pgx's pool discards a connection that is left in a transaction.
+		{"postgres", testenv.Postgres, []string{"BEGIN; INSERT INTO orders VALUES (1); PREPARE TRANSACTION '" + testenv.UniqueName() + "'"}},
 		{"mysql", testenv.MySQL, []string{"XA RECOVER", "BEGIN", "INSERT INTO orders VALUES (1)"}},
 		{"mariadb", testenv.MariaDB, []string{"XA RECOVER", "BEGIN", "INSERT INTO orders VALUES (1)"}},
 	} {
