@@ -29,7 +29,7 @@ func (u *URL) TLS(secure bool) (*tls.Config, error) {
 		if u.HasTLS() {
 			return nil, u.Errorf("it has TLS parameters but does not use TLS: turn TLS on, or remove them")
 		}
-		return nil, nil //nolint:nilnil // No TLS is a nil config to every client.
+		return nil, nil
 	}
 	var files [3][]byte
 	for i, param := range [...]string{paramCA, paramCert, paramKey} {
