@@ -141,7 +141,8 @@ func authentication(u *endpoint.URL) (amqp.Authentication, error) {
 	return nil, u.Errorf(`parameter "auth_mechanism" must be plain or external`)
 }
 
-// Ping checks that the broker answers, takes messages, and has the exchange.
+// Ping checks that the broker answers and has the exchange, and reports an alarm
+// that has blocked a send.
 func (t *Transport) Ping(ctx context.Context) error {
 	return t.withPublisher(ctx, func(p *publisher) error {
 		channel, err := p.conn.Channel()
