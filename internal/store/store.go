@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -30,6 +31,9 @@ type Store struct {
 	wakers wakers
 	skew   atomic.Int64
 	source atomic.Pointer[string]
+
+	txnSharedOnce sync.Once
+	txnShared     any
 }
 
 var schemaName = regexp.MustCompile(`^([a-zA-Z_][a-zA-Z0-9_-]{0,62})?$`)

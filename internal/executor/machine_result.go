@@ -1,0 +1,111 @@
+package executor
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/surety-tx/surety/internal/retry"
+	"github.com/surety-tx/surety/internal/store"
+)
+
+// outageDoublings bounds the wait between tries during an outage, so that its
+// end is noticed soon.
+const outageDoublings = 6
+
+// apply takes in how a call ended.
+func (m *machine) apply(r *result) {
+	i, s := r.Step, &m.Steps[r.Step]
+	if s.Turn != r.turn {
+		return
+	}
+	s.Turn++
+	outcome, reason := r.outcome, r.err
+	if outcome == succeeded && r.data != nil {
+		if data, err := r.data(m.Data); err != nil {
+			outcome, reason = spoiled, err.Error()
+		} else {
+			m.Data = data
+		}
+	}
+	reason = store.Clip(reason, store.MaxError)
+	if s.Type == Remote && !s.Back && (outcome == failed || outcome == spoiled || outcome == outage) {
+		s.Doubt = true
+	}
+	switch outcome {
+	case succeeded:
+		if s.Type == Command && r.Local {
+			s.Sent, s.Doubt, s.Stuck, s.Error = true, true, false, ""
+			m.beginWait(i, "sent")
+		} else {
+			m.succeed(i)
+		}
+	case refused:
+		m.refuse(i, reason)
+	case failed, spoiled:
+		s.Attempts, s.Error = s.Attempts+1, reason
+		m.retryAfter(i, cmp.Or(r.after, m.rules(i).Retry.Delay(s.Attempts)))
+		if !s.Stuck || retry.Noteworthy(s.Attempts) {
+			m.Note(Entry{Event: "failed", Step: s.Name, Detail: reason})
+		}
+		if outcome == spoiled || s.Attempts >= m.rules(i).Retry.MaxAttempts {
+			m.giveUp(i)
+		}
+	case outage, heldBack:
+		s.Outages, s.Error = s.Outages+1, reason
+		m.retryAfter(i, cmp.Or(r.after, m.rules(i).Retry.Delay(min(s.Outages, outageDoublings))))
+		if retry.Noteworthy(s.Outages) {
+			m.Note(Entry{Event: "unavailable", Step: s.Name, Detail: reason})
+		}
+	case badSignal:
+		s.Phase, s.Signal, s.Error = Waiting, nil, reason
+		s.Stuck = s.Until == 0 && m.rules(i).Wait > 0 // its time had run out before
+		m.Note(Entry{Event: "signal rejected", Step: s.Name, Detail: reason})
+	case unrunnable:
+		s.Phase, m.Halt = Retrying, reason
+	}
+}
+
+func (m *machine) succeed(i int) {
+	s := &m.Steps[i]
+	s.Phase, s.Over = Done, s.Back
+	s.Doubt, s.Stuck, s.Sent, s.Signal, s.Error, s.Due, s.Until = false, false, false, nil, "", 0, 0
+	m.Note(Entry{Event: s.Status(), Step: s.Name})
+	if s.Pivot && !m.Undoing {
+		m.Decided = true
+		m.Note(Entry{Event: "point of no return", Step: s.Name})
+	}
+}
+
+// refuse keeps the step's Doubt: an earlier call may yet arrive and succeed.
+func (m *machine) refuse(i int, reason string) {
+	s := &m.Steps[i]
+	s.Attempts, s.Error = s.Attempts+1, reason
+	if !s.Stuck || retry.Noteworthy(s.Attempts) {
+		m.Note(Entry{Event: "refused", Step: s.Name, Detail: reason})
+	}
+	if s.Back || m.Decided {
+		m.retryAfter(i, m.rules(i).Retry.Delay(s.Attempts))
+	} else {
+		s.Phase = Failed
+	}
+	m.giveUp(i)
+}
+
+func (m *machine) retryAfter(i int, wait time.Duration) {
+	m.Steps[i].Phase, m.Steps[i].Due = Retrying, m.now+wait.Microseconds()
+}
+
+// giveUp turns back, or else leaves the step stuck. What has been decided goes
+// on being tried, and a late answer is still taken; a saga's compensation
+// waits for an operator.
+func (m *machine) giveUp(i int) {
+	switch s := &m.Steps[i]; {
+	case !s.Back && !m.noReturn():
+		s.Phase, s.Due = Failed, 0
+		m.turnBack(s.trouble(), "")
+	case s.Back && !m.TwoPhase && s.Phase != Waiting:
+		s.Stuck, s.Phase, s.Due = true, Failed, 0
+	default:
+		s.Stuck = true
+	}
+}

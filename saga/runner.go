@@ -1,0 +1,156 @@
+package saga
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/surety-tx/surety/internal/executor"
+	"github.com/surety-tx/surety/internal/store"
+)
+
+// runner is a definition as the executor sees it.
+type runner[S any] struct{ *Definition[S] }
+
+// Check compares the steps that a saga started with to the definition's.
+func (r runner[S]) Check(t *executor.Txn) error {
+	for i := range max(len(t.Steps), len(r.plan)) {
+		var change string
+		switch {
+		case i >= len(t.Steps):
+			change = fmt.Sprintf("step %q was added", r.plan[i].Name)
+		case i >= len(r.plan):
+			change = fmt.Sprintf("step %q was removed", t.Steps[i].Name)
+		case t.Steps[i].Name != r.plan[i].Name:
+			change = fmt.Sprintf("step %q is now %q", t.Steps[i].Name, r.plan[i].Name)
+		case !sameShape(&t.Steps[i], &r.plan[i]):
+			change = fmt.Sprintf("step %q has another type, order, compensation or point of no return", r.plan[i].Name)
+		default:
+			continue
+		}
+		return fmt.Errorf("the definition of %q changed without a new version (%s): register the old steps as version %d and the new ones as version %d, and then retry this saga",
+			r.name, change, r.version, r.version+1)
+	}
+	return nil
+}
+
+func sameShape(a, b *executor.Step) bool {
+	return a.Type == b.Type && a.Undo == b.Undo && a.Pivot == b.Pivot && slices.Equal(a.After, b.After)
+}
+
+func (r runner[S]) Rules(_ *executor.Txn, step int) executor.Rules {
+	if step >= len(r.steps) {
+		return executor.Rules{}
+	}
+	return r.steps[step].rules
+}
+
+func (r runner[S]) Call(ctx context.Context, t *executor.Txn, call executor.Call) (executor.DataChange, error) {
+	step := &r.steps[call.Step]
+	fn := step.action
+	switch {
+	case call.Signal != nil && call.Undo:
+		return nil, nil // a compensation's reply says only that it is done
+	case call.Signal != nil:
+		fn = func(ctx context.Context, _ Call, state *S) error {
+			return step.receive(ctx, state, call.Signal.Payload)
+		}
+	case call.Undo:
+		fn = step.undo
+	}
+	return step.run(ctx, t, call, fn)
+}
+
+func (r runner[S]) InTx(ctx context.Context, t *executor.Txn, call executor.Call, body func(context.Context, store.Conn, executor.CallFunc) error) error {
+	step := &r.steps[call.Step]
+	return step.inTx(ctx, call.Undo, func(ctx context.Context, c store.Conn, fn func(context.Context, Call, *S) error) error {
+		return body(ctx, c, func(ctx context.Context) (executor.DataChange, error) { return step.run(ctx, t, call, fn) })
+	})
+}
+
+// run calls fn on a copy of the state, and returns what it changed.
+func (s *leaf[S]) run(ctx context.Context, t *executor.Txn, call executor.Call, fn func(context.Context, Call, *S) error) (executor.DataChange, error) {
+	var state S
+	if err := decode(t.Data, &state); err != nil {
+		return nil, fmt.Errorf("%w step %q: the saga's state no longer decodes as %T (%w): restore the type, and then retry the saga", executor.ErrUnrunnable, s.name, state, err)
+	}
+	if err := fn(ctx, Call{Key: idempotencyKey(t, s.name), Saga: t.Name, ID: t.ID, Step: s.name, Attempt: call.Attempt}, &state); err != nil {
+		return nil, err
+	}
+	after, err := encode(&state)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("%w: %w", executor.ErrSpoiled, err)
+	case bytes.Equal(after, t.Data):
+		return nil, nil
+	case !s.shared:
+		return func([]byte) ([]byte, error) { return after, nil }, nil
+	}
+	merge := s.merger(&state)
+	if allowed, err := merge(t.Data); err != nil || !bytes.Equal(allowed, after) {
+		return nil, fmt.Errorf("%w: step %q runs inside Parallel and changed a part of the state that is not its own: name the field with Writes", executor.ErrSpoiled, s.name)
+	}
+	return merge, nil
+}
+
+// merger copies the step's own fields from its state into the current one.
+func (s *leaf[S]) merger(own *S) executor.DataChange {
+	return func(current []byte) (merged []byte, err error) {
+		var state S
+		if err = decode(current, &state); err == nil {
+			for _, i := range s.fields {
+				reflect.ValueOf(&state).Elem().Field(i).Set(reflect.ValueOf(own).Elem().Field(i))
+			}
+			merged, err = encode(&state)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", executor.ErrSpoiled, err)
+		}
+		return merged, nil
+	}
+}
+
+// idempotencyKey takes in the row's number and birth, so that neither an id used
+// again nor another installation repeats a key. Services store it: it is fixed.
+func idempotencyKey(t *executor.Txn, step string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s\x00%s\x00%s\x00%d\x00%d", t.Name, t.ID, step, t.Seq, t.CreatedAt))
+	return hex.EncodeToString(sum[:16])
+}
+
+func encode(value any) (text []byte, err error) {
+	defer recovered(&err)
+	if text, err = json.Marshal(value); err != nil {
+		return nil, fmt.Errorf("it cannot be stored as JSON: %w", err)
+	}
+	if len(text) > executor.MaxData {
+		return nil, fmt.Errorf("it is %d bytes as JSON and the limit is %d: keep a reference to the data instead", len(text), executor.MaxData)
+	}
+	return text, nil
+}
+
+// decode keeps a number exact even where the type does not say that it is one.
+func decode(text []byte, into any) (err error) {
+	defer recovered(&err)
+	d := json.NewDecoder(bytes.NewReader(text))
+	d.UseNumber()
+	if err := d.Decode(into); err != nil {
+		return err
+	}
+	if len(bytes.TrimSpace(text[d.InputOffset():])) > 0 {
+		return errors.New("more follows the JSON value")
+	}
+	return nil
+}
+
+// recovered turns the panic of a user's MarshalJSON or UnmarshalJSON into an error.
+func recovered(err *error) {
+	if p := recover(); p != nil {
+		*err = fmt.Errorf("panic: %v", p)
+	}
+}
