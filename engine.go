@@ -19,6 +19,8 @@ type Engine core.Engine
 
 // EngineOptions are an [Engine]'s settings. The zero value is usable.
 type EngineOptions struct {
+	// Routes say where messages go. An engine with none relays nothing.
+	Routes []Route
 	// Retry is the default for routes, subscriptions and steps.
 	Retry RetryPolicy
 	// Lease is how long a dead process keeps its work from the others. The
@@ -74,7 +76,11 @@ func NewEngine(s *Store, opts EngineOptions) (*Engine, error) {
 	case config.MaxConnections < 0 || config.MaxConnections == 1:
 		return nil, fmt.Errorf("the engine cannot work with %d connections, since one only renews leases: allow 2 or more", config.MaxConnections)
 	}
-	return (*Engine)(core.NewEngine(config)), nil
+	engine := core.NewEngine(config)
+	if err := addRelay(engine, opts.Routes); err != nil {
+		return nil, err
+	}
+	return (*Engine)(engine), nil
 }
 
 func (e *Engine) core() *core.Engine { return (*core.Engine)(e) }

@@ -21,6 +21,8 @@ type Breaker struct {
 	open    bool
 	pause   time.Duration
 	probeAt time.Time
+	// answers says that the last failure was the destination's own answer.
+	answers bool
 	// confirmedStart is the latest start of a call that was confirmed.
 	confirmedStart time.Time
 }
@@ -78,6 +80,7 @@ func (b *Breaker) Record(now time.Time, call Call) (costs bool) {
 		b.open, b.pause = true, b.shortestPause()
 		b.probeAt = now.Add(b.pause)
 	}
+	b.answers = call.Outcome.Status == transport.Failed
 	failedBefore := !call.LastFailure.IsZero()
 	// Only a call that began later shows that the destination was up meanwhile.
 	othersPassed := b.confirmedStart.After(call.Start) || (failedBefore && b.confirmedStart.After(call.LastFailure))
@@ -95,6 +98,14 @@ func (b *Breaker) Record(now time.Time, call Call) (costs bool) {
 		return !b.open || othersPassed
 	default:
 		return othersPassed
+	}
+}
+
+// NewWork brings the next probe forward if the destination answers: what has
+// failed so far may all be bad messages, and must not hold up a good one.
+func (b *Breaker) NewWork(now time.Time) {
+	if b.answers && b.probeAt.After(now.Add(b.shortestPause())) {
+		b.hurry(now, b.shortestPause())
 	}
 }
 

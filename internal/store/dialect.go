@@ -20,6 +20,8 @@ type Dialect struct {
 	//	now         the database's clock, in microseconds since 1970
 	//	part        an outbox row's partition
 	//	not_before  an outbox row's not_before in microseconds, or NULL
+	//	row_id, row_topic, row_key   an outbox row's id, topic and key as we use them
+	//	by_due, by_gate   hints for the parked table's indexes
 	//	body        a row's payload as bytes
 	//	for_update, for_share, skip_locked   locking clauses
 	//	by_pk       an index hint that keeps a statement to the rows it names

@@ -30,6 +30,11 @@ func Dialect() *store.Dialect {
 			"not_before": `CASE WHEN not_before IS NOT NULL THEN
 				(LEAST(GREATEST(date_part('epoch', not_before), 0), 253402300799) * 1000000)::bigint END`,
 			"body":        `COALESCE(payload_bytes, convert_to(payload, 'UTF8'))`,
+			"row_id":      `COALESCE(NULLIF(id, ''), enqueued_at || '-' || seq)`,
+			"row_topic":   "topic",
+			"row_key":     `NULLIF(ordering_key, '')`,
+			"by_due":      "",
+			"by_gate":     "",
 			"for_update":  "FOR UPDATE",
 			"for_share":   "FOR SHARE",
 			"skip_locked": "SKIP LOCKED",

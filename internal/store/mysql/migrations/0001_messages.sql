@@ -5,6 +5,8 @@ CREATE TABLE IF NOT EXISTS {outbox} (
     seq            BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
     enqueued_at    BIGINT NOT NULL DEFAULT ({now}),
     not_before     DATETIME(6),
+    -- When a delayed message fell due; its age counts from there.
+    ready_at       BIGINT,
     topic          VARBINARY(201) NOT NULL,
     ordering_key   VARBINARY(256),
     id             VARBINARY(201) DEFAULT (UUID()),
@@ -32,6 +34,7 @@ CREATE TABLE IF NOT EXISTS {outbox} (
 CREATE TABLE IF NOT EXISTS {parked} (
     seq            BIGINT NOT NULL PRIMARY KEY,
     enqueued_at    BIGINT NOT NULL,
+    ready_at       BIGINT NOT NULL,
     due_at         BIGINT,
     failed_at      BIGINT,
     part           INT NOT NULL,

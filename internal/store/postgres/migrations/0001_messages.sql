@@ -19,6 +19,8 @@ CREATE TABLE {outbox} (
     seq            bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     enqueued_at    bigint NOT NULL DEFAULT {now},
     not_before     timestamptz,
+    -- When a delayed message fell due; its age counts from there.
+    ready_at       bigint,
     topic          {topic} NOT NULL,
     ordering_key   {ordering_key},
     id             {name} DEFAULT gen_random_uuid()::text,
@@ -43,6 +45,7 @@ CREATE TABLE {outbox} (
 CREATE TABLE {parked} (
     seq            bigint PRIMARY KEY,
     enqueued_at    bigint NOT NULL,
+    ready_at       bigint NOT NULL,
     due_at         bigint,
     failed_at      bigint,
     part           int NOT NULL,

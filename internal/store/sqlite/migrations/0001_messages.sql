@@ -6,6 +6,8 @@ CREATE TABLE {outbox} (
     enqueued_at    INTEGER NOT NULL DEFAULT (CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000),
     not_before     TEXT CONSTRAINT not_before_is_utc_as_yyyy_mm_dd_hh_mm_ss
                    CHECK (not_before IS NULL OR (not_before LIKE '____-__-__%' AND julianday(not_before) IS NOT NULL)),
+    -- When a delayed message fell due; its age counts from there.
+    ready_at       INTEGER,
     topic          TEXT NOT NULL CONSTRAINT topic_is_1_to_200_bytes CHECK (length(CAST(topic AS BLOB)) BETWEEN 1 AND 200),
     ordering_key   TEXT CONSTRAINT ordering_key_is_at_most_255_bytes CHECK (length(CAST(ordering_key AS BLOB)) <= 255),
     id             TEXT DEFAULT (lower(hex(randomblob(16)))) CONSTRAINT id_is_at_most_200_bytes CHECK (length(CAST(id AS BLOB)) <= 200),
@@ -28,6 +30,7 @@ CREATE TABLE {outbox} (
 CREATE TABLE {parked} (
     seq            INTEGER PRIMARY KEY,
     enqueued_at    INTEGER NOT NULL,
+    ready_at       INTEGER NOT NULL,
     due_at         INTEGER,
     failed_at      INTEGER,
     part           INTEGER NOT NULL,

@@ -1,0 +1,154 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Outlook is what a lane's parked rows need from its lease holder.
+type Outlook struct {
+	// Routes is in the order of the names asked for.
+	Routes []RouteOutlook
+	// Gated says whether any key has a parked row that holds it back.
+	Gated bool
+}
+
+// RouteOutlook is one route's part of an [Outlook].
+type RouteOutlook struct {
+	Due    bool
+	Paused bool
+	// Next is how soon another row falls due, or the look-ahead if none does.
+	Next time.Duration
+}
+
+// Look tells in one statement which routes have rows due, now or within ahead.
+func (s *Store) Look(ctx context.Context, lane string, parts Parts, routes []string, ahead time.Duration) (Outlook, error) {
+	args := []any{Replan{}, lane, ahead.Microseconds()}
+	selects := make([]string, len(routes))
+	for i, route := range routes {
+		args = append(args, route)
+		first := fmt.Sprintf(`SELECT due_at - {now} FROM {parked} {by_due} WHERE lane = ?1 AND route = ?%d AND %s`, i+3, s.inParts("part", parts))
+		selects[i] = fmt.Sprintf(`SELECT %d,
+			(%s AND due_at <= {now} ORDER BY due_at LIMIT 1) IS NOT NULL,
+			COALESCE((%[2]s AND due_at > {now} AND due_at < {now} + ?2 ORDER BY due_at LIMIT 1), ?2),
+			EXISTS (SELECT 1 FROM {pauses} WHERE route = ?%d),
+			(SELECT gate FROM {parked} {by_gate} WHERE lane = ?1 AND gate > '' ORDER BY gate LIMIT 1) IS NOT NULL`, i, first, i+3)
+	}
+	outlook := Outlook{Routes: make([]RouteOutlook, len(routes))}
+	err := s.query(ctx, nil, strings.Join(selects, " UNION ALL "), args, func(rows Rows) error {
+		var i, next int64
+		var route RouteOutlook
+		err := rows.Scan(&i, &route.Due, &next, &route.Paused, &outlook.Gated)
+		route.Next, route.Paused = duration(next), route.Paused && lane == Outbox
+		outlook.Routes[i] = route
+		return err
+	})
+	return outlook, err
+}
+
+// Due reads a route's due rows, longest due first. With newest it reads those
+// that were never tried, youngest first.
+func (s *Store) Due(ctx context.Context, lane string, parts Parts, route string, limit int, newest bool) ([]Row, error) {
+	order := `ORDER BY due_at, seq`
+	if newest {
+		order = `AND failed_at IS NULL ORDER BY due_at DESC, seq DESC`
+	}
+	return s.readParked(ctx, `SELECT `+parkedColumns+` FROM {parked} {by_due}
+		WHERE lane = ? AND route = ? AND due_at <= {now} AND `+s.inParts("part", parts)+` `+order+` ?`,
+		[]any{Replan{}, lane, route, s.limit(limit)})
+}
+
+// Chains reads up to depth of each group's first rows, in order.
+func (s *Store) Chains(ctx context.Context, lane string, groups []Group, depth int) (map[Group][]Row, error) {
+	chains := make(map[Group][]Row, len(groups))
+	err := s.firstOfEach(lane, groups, parkedColumns, depth, func(template string, args []any) error {
+		rows, err := s.readParked(ctx, template, args)
+		for _, row := range rows {
+			chains[row.Group] = append(chains[row.Group], row)
+		}
+		return err
+	})
+	for _, chain := range chains {
+		slices.SortFunc(chain, func(a, b Row) int { return int(max(-1, min(1, a.Seq-b.Seq))) })
+	}
+	return chains, err
+}
+
+// firstOfEach makes the queries for each group's first rows. Each group costs
+// one descent of the index, however long it is.
+func (s *Store) firstOfEach(lane string, groups []Group, columns string, depth int, run func(template string, args []any) error) error {
+	// As a range, the route keeps PostgreSQL from walking the primary key for order.
+	first := func(gate, route string) string {
+		return fmt.Sprintf(`SELECT %s FROM {parked} {by_gate} WHERE lane = ?1 AND gate = %s AND route BETWEEN %s AND %[3]s ORDER BY route, seq LIMIT %d`, columns, gate, route, depth)
+	}
+	if s.dialect.Numbered && len(groups) > 0 {
+		gates, routes := make([]string, len(groups)), make([]string, len(groups))
+		for i, g := range groups {
+			gates[i], routes[i] = g.Gate, g.Route
+		}
+		return run(`SELECT p.* FROM unnest(?2, ?3) AS g (k, r), LATERAL (`+first("g.k", "g.r")+`) p`, []any{Replan{}, lane, gates, routes})
+	}
+	for chunk := range slices.Chunk(groups, 50) {
+		args, selects := []any{lane}, make([]string, len(chunk))
+		for i, g := range chunk {
+			args = append(args, g.Gate, g.Route)
+			selects[i] = `SELECT * FROM (` + first(fmt.Sprintf("?%d", 2*i+2), fmt.Sprintf("?%d", 2*i+3)) + `) p`
+		}
+		if err := run(strings.Join(selects, " UNION ALL "), args); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Gated returns those of the groups, and of their keys' unrouted groups, that
+// have parked rows. It may name more groups of the same keys.
+func (s *Store) Gated(ctx context.Context, lane string, groups []Group) (map[Group]bool, error) {
+	gated, keys := map[Group]bool{}, map[string]bool{}
+	for _, g := range groups {
+		keys[g.Gate] = true
+	}
+	seen := 0
+	note := func(rows Rows) error {
+		var g Group
+		err := rows.Scan(&g.Gate, &g.Route)
+		gated[g] = true
+		seen++
+		return err
+	}
+	// Mostly these keys have few parked rows, and reading them all is cheapest.
+	limit := 2*len(keys) + 1
+	err := s.query(ctx, nil, `SELECT gate, route FROM {parked} {by_gate} WHERE lane = ? AND gate IN ? ORDER BY gate ?`,
+		[]any{Replan{}, lane, slices.Collect(maps.Keys(keys)), s.limit(limit)}, note)
+	if err != nil || seen < limit {
+		return gated, err
+	}
+	unknown := map[Group]bool{}
+	for _, g := range groups {
+		if !gated[g] {
+			unknown[g], unknown[Group{Gate: g.Gate}] = true, true
+		}
+	}
+	return gated, s.firstOfEach(lane, slices.Collect(maps.Keys(unknown)), `gate, route`, 1, func(template string, args []any) error {
+		return s.query(ctx, nil, template, args, note)
+	})
+}
+
+// FirstUnrouted returns, for those of the keys that have one, the first row
+// that has no route here. Nothing after it may be sent.
+func (s *Store) FirstUnrouted(ctx context.Context, keys []string) (map[string]int64, error) {
+	first := map[string]int64{}
+	err := s.query(ctx, nil, `SELECT gate, MIN(seq) FROM {parked} {by_gate} WHERE lane = ? AND gate IN ? AND route = '' GROUP BY gate`,
+		[]any{Replan{}, Outbox, keys}, func(rows Rows) error {
+			var key string
+			var seq int64
+			err := rows.Scan(&key, &seq)
+			first[key] = seq
+			return err
+		})
+	return first, err
+}
