@@ -14,6 +14,9 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/surety-tx/surety"
+	"github.com/surety-tx/surety/internal/core"
+	"github.com/surety-tx/surety/internal/dbtest"
+	"github.com/surety-tx/surety/internal/executor"
 	"github.com/surety-tx/surety/saga"
 )
 
@@ -204,14 +207,17 @@ func TestSignalReachesOneBranchWhileAnotherIsInACall(t *testing.T) {
 
 func TestSleepAndWaitFollowTheDatabasesClock(t *testing.T) {
 	each(t, func(t *testing.T, s *shop) {
-		d := s.define(s.remote("charge"), saga.Sleep[order]("cool off", 24*time.Hour), await("shipped", 48*time.Hour))
+		d := saga.Define("checkout", 1, s.remote("charge"), saga.Sleep[order]("cool off", 24*time.Hour), await("shipped", 48*time.Hour))
+		engine := s.engine(surety.EngineOptions{}, d)
+		dbtest.Run(t, engine)
 		s.start(d, "a")
 		s.reach(d, "a", "cool off", "waiting")
 		s.Inner().Advance(24 * time.Hour)
 		s.reach(d, "a", "shipped", "waiting")
 		s.Inner().Advance(47 * time.Hour)
-		s.run(saga.Define("checkout", 1, s.remote("charge"), saga.Sleep[order]("cool off", 0), await("shipped", 0)).Timeout(time.Nanosecond*1000), "b", surety.TxnCompensated, "timed out")
-		s.reach(d, "a", "shipped", "waiting")
+		if idle, next, err := executor.Of((*core.Engine)(engine)).Idle(t.Context()); !idle || next > time.Hour || next < 58*time.Minute {
+			t.Errorf("idle %v for %s, error %v; want for an hour", idle, next, err)
+		}
 		s.Inner().Advance(time.Hour)
 		s.wait(d, "a", surety.TxnCompensated, "no answer came within 48h")
 		s.wantCalls("charge -charge")

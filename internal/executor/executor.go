@@ -158,7 +158,7 @@ func (e *Executor) Idle(ctx context.Context) (idle bool, next time.Duration, err
 	return idle, next, err
 }
 
-// Drive makes a change to t, as last read, and then runs it in the caller until
+// Drive makes a change to t, as last read or started, and then runs it in the caller until
 // it has finished or must wait. It needs no lease: it keeps the row from being
 // due for as long as its calls may take. The engine need not be running.
 //
@@ -167,6 +167,11 @@ func (e *Executor) Idle(ctx context.Context) (idle bool, next time.Duration, err
 // may run again, perhaps on a row that it has already changed.
 func (e *Executor) Drive(ctx context.Context, t *Txn, runner Runner, change func(*Txn) error) (*Txn, error) {
 	r := &run{Executor: e, runner: runner, txn: t, change: change}
+	if t.Seq == 0 { // as Start left it
+		if _, err := r.reload(ctx); err != nil {
+			return t, err
+		}
+	}
 	err := r.run(ctx)
 	return r.txn, err
 }

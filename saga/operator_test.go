@@ -1,0 +1,80 @@
+package saga_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/surety-tx/surety"
+	"github.com/surety-tx/surety/saga"
+)
+
+func (s *shop) wantList(filter surety.TxnFilter, want string) []surety.Txn {
+	s.t.Helper()
+	txns, err := s.Store().Txns(s.t.Context(), filter)
+	must(s.t, err)
+	var ids []string
+	for _, txn := range txns {
+		ids = append(ids, txn.ID)
+	}
+	if fmt.Sprint(ids) != want {
+		s.t.Errorf("%+v lists %v, want %s", filter, ids, want)
+	}
+	return txns
+}
+
+func (s *shop) wantCount(want int) func(int, error) {
+	return func(got int, err error) {
+		s.t.Helper()
+		if got != want || err != nil {
+			s.t.Errorf("changed %d, error %v; want %d", got, err, want)
+		}
+	}
+}
+
+func TestOperatorListsAbortsResolvesAndDeletes(t *testing.T) {
+	each(t, func(t *testing.T, s *shop) {
+		ctx, ops := t.Context(), s.Store()
+		d := s.define(saga.Remote("reserve", s.answers("reserve"), s.answers("-reserve", errDecline)), await("shipped", 0))
+		must(t, s.InTx(surety.WithCorrelationID(ctx, "b"), func(ctx context.Context, tx *sql.Tx) error {
+			return saga.Start(ctx, s.DB.DB, tx, d, "a", order{})
+		}))
+		s.start(d, "b")
+		s.start(d, "c")
+		must(t, s.trySignal(d, "c", "shipped", "x"))
+		s.wait(d, "c", surety.TxnCompleted, "")
+		s.reach(d, "a", "shipped", "waiting")
+		s.reach(d, "b", "shipped", "waiting")
+
+		page := s.wantList(surety.TxnFilter{Limit: 2}, "[c b]")
+		s.wantList(surety.TxnFilter{Before: page[1].Handle}, "[a]")
+		s.wantList(surety.TxnFilter{State: surety.TxnRunning, Name: "checkout"}, "[b a]")
+		s.wantList(surety.TxnFilter{CorrelationID: "b"}, "[b a]")
+		s.wantList(surety.TxnFilter{ID: "B"}, "[]")
+		_, err := ops.Txns(ctx, surety.TxnFilter{State: "stuk"})
+		wantErr(t, err, nil, `did you mean "stuck"`)
+		_, err = ops.ResolveTxns(ctx, one("a"), surety.TxnCompleted)
+		wantErr(t, err, surety.ErrTxnState, "only a stuck")
+		_, err = ops.RetryTxns(ctx, one("a"))
+		wantErr(t, err, surety.ErrTxnState, "nothing to retry")
+		_, err = ops.AbortTxns(ctx, one("z"))
+		wantErr(t, err, surety.ErrTxnNotFound, "")
+
+		s.wantCount(2)(ops.AbortTxns(ctx, surety.TxnAction{DryRun: true}))
+		s.wantCount(2)(ops.AbortTxns(ctx, surety.TxnAction{By: "ann", Reason: "recall"}))
+		s.wait(d, "a", surety.TxnStuck, "declined")
+		s.wait(d, "b", surety.TxnStuck, "declined")
+		s.logged(d, "b", "compensating recall ann")
+
+		s.Inner().Advance(time.Hour)
+		s.wantCount(1)(ops.ResolveTxns(ctx, one("a"), surety.TxnCompensated))
+		s.logged(d, "a", "resolved ops\ncompensated")
+		s.wantCount(1)(ops.DeleteFinishedTxns(ctx, time.Hour))
+		s.wantList(surety.TxnFilter{}, "[b a]")
+		if n := s.Int(`SELECT COUNT(DISTINCT txn) FROM surety_txn_log`); n != 2 {
+			t.Errorf("%d logs are left", n)
+		}
+	})
+}
