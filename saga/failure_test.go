@@ -339,9 +339,11 @@ func TestRecoveryOutlastsADatabaseRestart(t *testing.T) {
 
 func TestWorksBehindPgBouncer(t *testing.T) {
 	t.Parallel()
-	s := &shop{DB: dbtest.Open(t, testenv.PgBouncer(t)), t: t}
+	s := &shop{DB: dbtest.Open(t, testenv.PgBouncer(t)+"&default_query_exec_mode=exec"), t: t}
 	d := s.define(s.local("create"), s.remote("reserve"), s.remote("charge", errDecline))
-	if r, err := saga.Run(t.Context(), s.Store(), d, "a", order{}); err != nil || r.Status != surety.TxnCompensated {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if r, err := saga.Run(ctx, s.Store(), d, "a", order{}); err != nil || r.Status != surety.TxnCompensated {
 		t.Errorf("got %+v, %v", r, err)
 	}
 }

@@ -57,11 +57,6 @@ func (p *Participant[T]) inTx(ctx context.Context, key string, fn func(context.C
 //
 // After a deadlock, action runs again in a new transaction.
 func (p *Participant[T]) Do(ctx context.Context, key string, action func(ctx context.Context, tx T) error) error {
-	return p.do(ctx, key, action, nil)
-}
-
-// do runs refused, if it is not nil, in the transaction that keeps the refusal.
-func (p *Participant[T]) do(ctx context.Context, key string, action func(context.Context, T) error, refused func(context.Context, T, error) error) error {
 	var acted bool
 	refusal := p.inTx(ctx, key, func(ctx context.Context, tx T, s *store.Store, c store.Conn) (err error) {
 		if acted, err = s.Claim(ctx, c, p.barrier(markAction, key), markAction); err != nil {
@@ -76,16 +71,11 @@ func (p *Participant[T]) do(ctx context.Context, key string, action func(context
 		return refusal
 	}
 	var kept bool
-	err := p.inTx(ctx, key, func(ctx context.Context, tx T, s *store.Store, c store.Conn) (err error) {
-		switch kept, err = s.Claim(ctx, c, p.barrier(markAction, key), markRefusal); {
-		case err != nil:
+	err := p.inTx(ctx, key, func(ctx context.Context, _ T, s *store.Store, c store.Conn) (err error) {
+		if kept, err = s.Claim(ctx, c, p.barrier(markAction, key), markRefusal); err != nil || kept {
 			return err
-		case !kept:
-			return p.earlierAnswer(ctx, s, c, key)
-		case refused != nil:
-			return refused(ctx, tx, refusal)
 		}
-		return nil
+		return p.earlierAnswer(ctx, s, c, key)
 	})
 	if err != nil || !kept {
 		return err
