@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/surety-tx/surety/internal/suggest"
 )
@@ -161,6 +162,20 @@ func (u *URL) Int(name string, fallback int) (int, error) {
 	value, err := strconv.Atoi(text)
 	if err != nil || value <= 0 {
 		return 0, u.Errorf("parameter %q must be a positive whole number", name)
+	}
+	return value, nil
+}
+
+// Duration returns a query parameter that is a duration no shorter than least,
+// or else fallback.
+func (u *URL) Duration(name string, fallback, least time.Duration) (time.Duration, error) {
+	text, ok := u.params[name]
+	if !ok {
+		return fallback, nil
+	}
+	value, err := time.ParseDuration(text)
+	if err != nil || value < least {
+		return 0, u.Errorf("parameter %q must be a duration, such as 30s or 2h, of at least %v", name, least)
 	}
 	return value, nil
 }

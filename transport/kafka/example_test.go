@@ -1,0 +1,28 @@
+package kafka_test
+
+import (
+	"fmt"
+	"log"
+
+	"github.com/surety-tx/surety/transport"
+	"github.com/surety-tx/surety/transport/kafka"
+)
+
+// New does not connect, so a service starts while its broker is down.
+func ExampleNew() {
+	broker, err := kafka.New("kafka://app:secret@broker-1,broker-2?tls=true&sasl=scram-sha-512", kafka.Options{Create: true})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer broker.Close()
+
+	// One value serves as a route's destination and as a subscription's source.
+	var _ interface {
+		transport.Transport
+		transport.Batcher
+		transport.Pinger
+		transport.Source
+	} = broker
+	fmt.Println(broker.MaxBatch())
+	// Output: 1000
+}

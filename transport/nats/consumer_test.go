@@ -1,0 +1,113 @@
+package nats_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/surety-tx/surety/internal/cutproxy"
+	"github.com/surety-tx/surety/internal/testenv"
+	"github.com/surety-tx/surety/transport"
+	bt "github.com/surety-tx/surety/transport/internal/brokertest"
+)
+
+func TestHeldDeliveriesAreNotDeliveredAgain(t *testing.T) {
+	t.Parallel()
+	tr, topic := open(t, testenv.NATS(t)+"?create=true&ack_wait=2s"), testenv.UniqueName()
+	bt.Send(t, tr, topic, "key", "slow")
+	bt.Hold(t, bt.Subscribe(t, tr, topic, 1), 1)
+	other, err := bare(t).Consumer(bt.Context(t), "surety__"+topic, topic+"__"+topic)
+	bt.Check(t, err)
+	if _, err := other.Next(jetstream.FetchMaxWait(3 * time.Second)); err == nil {
+		t.Fatal("another process got the message that is in hand")
+	}
+}
+
+func TestAfterACrashOlderMessagesComeFirst(t *testing.T) {
+	t.Parallel()
+	for _, total := range []int{13, 30} { // with fewer new messages than old ones, and with more
+		t.Run(fmt.Sprint(total), func(t *testing.T) {
+			t.Parallel()
+			url, topic := testenv.NATS(t), testenv.UniqueName()
+			proxy, tr := cutproxy.Start(t, url), open(t, url+"?create=true")
+			bt.Send(t, tr, topic, "key", bt.Sequence(0, total)...)
+			bt.Hold(t, bt.Subscribe(t, open(t, proxy.URL+"?create=true&ack_wait=2s"), topic, 10), 10)
+			proxy.Down()
+
+			stream := bt.Subscribe(t, tr, topic, 4)
+			held := bt.Hold(t, stream, 4)
+			bt.WantSilence(t, stream, 100*time.Millisecond) // the prefetch still holds
+			bt.Ack(held)
+			bt.WantIDs(t, append(held, bt.Consume(t, stream, total-4)...), bt.Sequence(0, total)...)
+		})
+	}
+}
+
+func TestCloseGivesMessagesBackAtOnceAndInOrder(t *testing.T) {
+	t.Parallel()
+	tr := open(t, testenv.NATS(t)+"?create=true&ack_wait=1h")
+	for _, total := range []int{10, 30} { // with no new message behind them, and with some
+		topic := testenv.UniqueName()
+		bt.Send(t, tr, topic, "key", bt.Sequence(0, total)...)
+		stream := bt.Subscribe(t, tr, topic, 10)
+		bt.Hold(t, stream, 10)
+		bt.Check(t, stream.Close(bt.Context(t)))
+		bt.WantIDs(t, bt.Consume(t, bt.Subscribe(t, tr, topic, 4), total), bt.Sequence(0, total)...)
+	}
+}
+
+func TestLookalikeNamesGetConsumersOfTheirOwn(t *testing.T) {
+	t.Parallel()
+	root, _ := newStream(t, jetstream.StreamConfig{})
+	tr, long := open(t, testenv.NATS(t)+"?create=true"), strings.Repeat("x", 150)
+	for _, name := range []string{"a.b", "a_b", "a/b", "ä", "ö", long + "1", long + "2"} {
+		bt.Send(t, tr, root+"."+name, "", name)
+		bt.WantIDs(t, bt.Consume(t, bt.Subscribe(t, tr, root+"."+name, 8), 1), name)
+	}
+}
+
+func TestOwnConsumerIsUsedUnlessItWouldLoseMessages(t *testing.T) {
+	t.Parallel()
+	topic, stream := newStream(t, jetstream.StreamConfig{})
+	tr, name := open(t, testenv.NATS(t)), topic+"__"+topic
+	subscribe := func() error {
+		_, err := tr.Subscribe(bt.Context(t), transport.Subscription{Subscriber: topic, Topic: topic})
+		return err
+	}
+	bt.WantError(t, subscribe(), name)
+	for need, config := range map[string]jetstream.ConsumerConfig{
+		"explicit": {FilterSubject: topic, AckPolicy: jetstream.AckAllPolicy},
+		"no limit": {FilterSubject: topic, MaxDeliver: 5},
+		"payloads": {FilterSubject: topic, HeadersOnly: true},
+		"filter":   {},
+	} {
+		config.Durable = name
+		_, err := stream.CreateConsumer(bt.Context(t), config)
+		bt.Check(t, err)
+		bt.WantError(t, subscribe(), need)
+		bt.Check(t, stream.DeleteConsumer(bt.Context(t), name))
+	}
+
+	_, err := stream.CreateConsumer(bt.Context(t), jetstream.ConsumerConfig{Durable: name, FilterSubject: topic, MaxRequestBatch: 2})
+	bt.Check(t, err)
+	bt.Send(t, tr, topic, "key", bt.Sequence(0, 5)...)
+	subscription := bt.Subscribe(t, tr, topic, 8)
+	bt.WantIDs(t, bt.Consume(t, subscription, 5), bt.Sequence(0, 5)...)
+	bt.Check(t, stream.DeleteConsumer(bt.Context(t), name))
+	bt.WantBroken(t, subscription)
+}
+
+func TestPlainMessageHasTheBrokersID(t *testing.T) {
+	t.Parallel()
+	topic, _ := newStream(t, jetstream.StreamConfig{})
+	_, err := bare(t).PublishMsg(bt.Context(t), &natsgo.Msg{Subject: topic, Data: []byte("plain")}, jetstream.WithMsgID("theirs"))
+	bt.Check(t, err)
+	got := bt.Consume(t, bt.Subscribe(t, open(t, testenv.NATS(t)+"?create=true"), topic, 1), 1)[0]
+	if m := got.Message; got.Err != nil || m.ID != "theirs" || m.Topic != topic || string(m.Payload) != "plain" {
+		t.Fatalf("the delivery is %+v", got)
+	}
+}

@@ -1,0 +1,28 @@
+package nats_test
+
+import (
+	"fmt"
+	"log"
+
+	"github.com/surety-tx/surety/transport"
+	"github.com/surety-tx/surety/transport/nats"
+)
+
+// New does not connect, so a service starts while its broker is down.
+func ExampleNew() {
+	broker, err := nats.New("nats://token@nats-1,nats-2?tls=true", nats.Options{Create: true})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer broker.Close()
+
+	// One value serves as a route's destination and as a subscription's source.
+	var _ interface {
+		transport.Transport
+		transport.Batcher
+		transport.Pinger
+		transport.Source
+	} = broker
+	fmt.Println(broker.MaxBatch())
+	// Output: 1000
+}

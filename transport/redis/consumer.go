@@ -1,0 +1,127 @@
+package redis
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/surety-tx/surety/internal/wire"
+	"github.com/surety-tx/surety/transport"
+	"github.com/surety-tx/surety/transport/internal/pull"
+	"github.com/surety-tx/surety/transport/internal/send"
+)
+
+// readBlock is how long one read waits. Nothing interrupts it, so Close waits too.
+const readBlock = 250 * time.Millisecond
+
+// Subscribe joins the consumer group that has the subscriber's name, under a
+// consumer name of its own. A new group starts at the oldest entry.
+func (t *Transport) Subscribe(ctx context.Context, sub transport.Subscription) (transport.Stream, error) {
+	if sub.Subscriber == "" || sub.Topic == "" {
+		return nil, errors.New("redis: the subscription needs a subscriber and a topic, which name its group and its stream")
+	}
+	c := &consumer{
+		topic: sub.Topic, stream: t.prefix + sub.Topic, group: sub.Subscriber, name: consumerPrefix + rand.Text(),
+		claimAfter: t.claimAfter, retention: t.retention, cursor: firstID,
+	}
+	if err := send.Within(ctx, func() error { return c.ensureGroup(ctx, t.client, t.create) }); err != nil {
+		return nil, c.failure(err)
+	}
+	// A client of its own, so that blocked reads cannot use up the publisher's pool.
+	c.client, c.closeClient = t.newClient()
+	return pull.Open(c, sub.Prefetch, c.keepEvery()), nil
+}
+
+type consumer struct {
+	client      redis.UniversalClient
+	closeClient func() error
+
+	topic, stream, group, name string
+	claimAfter, retention      time.Duration
+
+	started   bool
+	cursor    string // of the search for entries to claim
+	nextClaim time.Time
+}
+
+func (c *consumer) ensureGroup(ctx context.Context, client redis.UniversalClient, create bool) error {
+	err := client.XPending(ctx, c.stream, c.group).Err()
+	switch {
+	case !redis.HasErrorPrefix(err, "NOGROUP "):
+		return err
+	case !create:
+		return errors.New("the group does not exist: create it, or add create=true to the URL")
+	}
+	if err := client.XGroupCreateMkStream(ctx, c.stream, c.group, "0").Err(); !redis.HasErrorPrefix(err, "BUSYGROUP ") {
+		return err
+	}
+	return nil
+}
+
+func (c *consumer) keepEvery() time.Duration { return c.claimAfter / 4 }
+
+// Fetch reads new entries only when no abandoned one, which is older, is left.
+func (c *consumer) Fetch(ctx context.Context, room int, put pull.Put[string]) error {
+	if !c.started {
+		c.started = true
+		return c.failure(c.awaitPredecessors(ctx))
+	}
+	if !time.Now().Before(c.nextClaim) {
+		return c.failure(c.claim(ctx, room, put))
+	}
+	streams, err := c.client.XReadGroup(ctx, &redis.XReadGroupArgs{
+		Group: c.group, Consumer: c.name, Streams: []string{c.stream, ">"}, Count: int64(room), Block: readBlock,
+	}).Result()
+	if errors.Is(err, redis.Nil) {
+		return nil
+	}
+	for _, stream := range streams {
+		for _, entry := range stream.Messages {
+			put(entry.ID, entry.ID, c.decode(entry))
+		}
+	}
+	return c.failure(err)
+}
+
+func (c *consumer) Ack(ctx context.Context, ids []string) error {
+	return c.failure(c.client.XAck(ctx, c.stream, c.group, ids...).Err())
+}
+
+// Keep claims the entries anew, which sets their idle time to zero.
+func (c *consumer) Keep(ctx context.Context, ids []string) error {
+	return c.failure(c.client.XClaimJustID(ctx, &redis.XClaimArgs{
+		Stream: c.stream, Group: c.group, Consumer: c.name, Messages: ids,
+	}).Err())
+}
+
+// Release goes by the server's list, which also has entries lost on their way here.
+func (c *consumer) Release(ctx context.Context, _ []string) error {
+	err := releaseScript.Run(ctx, c.client, []string{c.stream}, c.group, c.name).Err()
+	return c.failure(errors.Join(err, c.closeClient()))
+}
+
+func (c *consumer) failure(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("redis: group %q of stream %q: %w", c.group, c.stream, err)
+}
+
+// decode gives a plain entry its entry id as the message's id.
+func (c *consumer) decode(entry redis.XMessage) transport.Delivery {
+	native := transport.Message{Topic: c.topic, ID: entry.ID}
+	fields := make([]wire.Header, 0, len(entry.Values))
+	for name, value := range entry.Values {
+		if text, _ := value.(string); name == wire.RedisPayload {
+			native.Payload = []byte(text)
+		} else {
+			fields = append(fields, wire.Header{Name: name, Value: text})
+		}
+	}
+	m, err := wire.Redis.Decode(native, fields)
+	return transport.Delivery{Message: m, Err: err}
+}
