@@ -18,8 +18,14 @@ import (
 	"github.com/surety-tx/surety/transport/internal/send"
 )
 
-// maxAckPending bounds what all processes of one subscriber hold together.
-const maxAckPending = 20_000
+const (
+	// maxAckPending bounds what all processes of one subscriber hold together.
+	maxAckPending = 20_000
+	// pullWait is how long one pull stays open. It is short, and Close waits it
+	// out, because the server may still serve a pull that nobody listens to. Not
+	// waiting would not do: older servers then overlook messages due for redelivery.
+	pullWait = 250 * time.Millisecond
+)
 
 // Subscribe pulls from the durable consumer SUBSCRIBER__TOPIC, with dots as
 // underscores. A new one starts at the oldest message of the stream.
@@ -36,7 +42,10 @@ func (t *Transport) Subscribe(ctx context.Context, sub transport.Subscription) (
 	}
 	var durable jetstream.Consumer
 	if err := send.Within(ctx, func() (err error) {
-		durable, err = t.ensureConsumer(ctx, link, sub)
+		if durable, err = t.ensureConsumer(ctx, link, sub); err == nil && durable.CachedInfo().NumWaiting > 0 {
+			time.Sleep(2 * pullWait) // a pull that is open after this is a living process's
+			_, err = durable.Info(ctx)
+		}
 		return err
 	}); err != nil {
 		return nil, err
@@ -114,23 +123,22 @@ func (c *consumer) Fetch(ctx context.Context, room int, put pull.Put[jetstream.M
 		c.heritage = heritage{}
 		return nil
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	batch, err := c.durable.Fetch(c.fit(room), jetstream.FetchContext(ctx))
+	began := time.Now()
+	batch, err := c.durable.Fetch(c.fit(room), jetstream.FetchMaxWait(pullWait))
 	if err != nil {
 		return c.failure(err)
 	}
-	for {
-		select {
-		case msg, more := <-batch.Messages():
-			if !more {
-				return c.failure(batch.Error())
-			}
-			hand(msg)
-		case <-c.link.lost:
-			return c.failure(nats.ErrConnectionClosed)
-		}
+	for msg := range batch.Messages() {
+		hand(msg)
 	}
+	switch err = batch.Error(); {
+	case c.link.isLost():
+		err = nats.ErrConnectionClosed
+	case err == nil && time.Since(began) > pullWait+time.Second:
+		// The client gave up on an answer, as it does when the consumer is gone.
+		_, err = c.durable.Info(ctx)
+	}
+	return c.failure(err)
 }
 
 // fit keeps a request within the consumer's limit.

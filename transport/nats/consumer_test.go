@@ -29,20 +29,21 @@ func TestHeldDeliveriesAreNotDeliveredAgain(t *testing.T) {
 
 func TestAfterACrashOlderMessagesComeFirst(t *testing.T) {
 	t.Parallel()
-	for _, total := range []int{13, 30} { // with fewer new messages than old ones, and with more
+	for _, total := range []int{5, 10, 30} { // with a pull open, with few new messages, and with many
 		t.Run(fmt.Sprint(total), func(t *testing.T) {
 			t.Parallel()
 			url, topic := testenv.NATS(t), testenv.UniqueName()
 			proxy, tr := cutproxy.Start(t, url), open(t, url+"?create=true")
 			bt.Send(t, tr, topic, "key", bt.Sequence(0, total)...)
-			bt.Hold(t, bt.Subscribe(t, open(t, proxy.URL+"?create=true&ack_wait=2s"), topic, 10), 10)
+			bt.Hold(t, bt.Subscribe(t, open(t, proxy.URL+"?create=true&ack_wait=2s"), topic, 10), min(total, 10))
 			proxy.Down()
+			bt.Send(t, tr, topic, "key", bt.Sequence(total, total+7)...)
 
 			stream := bt.Subscribe(t, tr, topic, 4)
 			held := bt.Hold(t, stream, 4)
 			bt.WantSilence(t, stream, 100*time.Millisecond) // the prefetch still holds
 			bt.Ack(held)
-			bt.WantIDs(t, append(held, bt.Consume(t, stream, total-4)...), bt.Sequence(0, total)...)
+			bt.WantIDs(t, append(held, bt.Consume(t, stream, total+7-4)...), bt.Sequence(0, total+7)...)
 		})
 	}
 }
@@ -50,11 +51,11 @@ func TestAfterACrashOlderMessagesComeFirst(t *testing.T) {
 func TestCloseGivesMessagesBackAtOnceAndInOrder(t *testing.T) {
 	t.Parallel()
 	tr := open(t, testenv.NATS(t)+"?create=true&ack_wait=1h")
-	for _, total := range []int{10, 30} { // with no new message behind them, and with some
+	for _, total := range []int{5, 10, 30} { // with a pull open, with no new message, and with some
 		topic := testenv.UniqueName()
 		bt.Send(t, tr, topic, "key", bt.Sequence(0, total)...)
 		stream := bt.Subscribe(t, tr, topic, 10)
-		bt.Hold(t, stream, 10)
+		bt.Hold(t, stream, min(total, 10))
 		bt.Check(t, stream.Close(bt.Context(t)))
 		bt.WantIDs(t, bt.Consume(t, bt.Subscribe(t, tr, topic, 4), total), bt.Sequence(0, total)...)
 	}

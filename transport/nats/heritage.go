@@ -9,11 +9,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// collectWait is how long one request for inherited messages stays open. A
-// request that does not wait would not do: older servers answer it with "no
-// messages" when all that they have is due for redelivery.
-const collectWait = 250 * time.Millisecond
-
 // A heritage is what an earlier process left unacknowledged. If that process
 // crashed, the server holds those messages back until their ack wait is over,
 // and sends newer ones meanwhile, which must not be handed on first.
@@ -61,7 +56,7 @@ func (c *consumer) awaitHeritage(ctx context.Context) error {
 func (c *consumer) collect() error {
 	h := &c.heritage
 	for wanted := h.missing; wanted > 0; wanted -= c.fit(wanted) {
-		batch, err := c.durable.Fetch(c.fit(wanted), jetstream.FetchMaxWait(collectWait))
+		batch, err := c.durable.Fetch(c.fit(wanted), jetstream.FetchMaxWait(pullWait))
 		if err != nil {
 			return err
 		}
