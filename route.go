@@ -52,6 +52,13 @@ const (
 	Skip DeadPolicy = "skip"
 )
 
+func (p DeadPolicy) check() error {
+	if p != "" && p != Block && p != Skip {
+		return fmt.Errorf("%q is no policy for dead letters: use %q or %q", p, Block, Skip)
+	}
+	return nil
+}
+
 const defaultTimeout = 30 * time.Second
 
 func addRelay(engine *core.Engine, routes []Route) error {
@@ -94,8 +101,6 @@ func (r Route) resolve(policy retry.Policy) (relay.Route, error) {
 		return resolved, errors.New(`one of its topics is empty: use a pattern such as "orders.*"`)
 	case r.Concurrency < 0 || r.Rate < 0 || math.IsNaN(r.Rate) || r.Timeout < 0:
 		return resolved, errors.New("its concurrency, rate or timeout is negative: use a positive one, or none")
-	case r.OnDead != "" && r.OnDead != Block && r.OnDead != Skip:
-		return resolved, fmt.Errorf("%q is no policy for dead letters: use %q or %q", r.OnDead, Block, Skip)
 	}
-	return resolved, cmp.Or(store.CheckText("its name", resolved.Name, store.MaxName), resolved.Retry.Check())
+	return resolved, cmp.Or(r.OnDead.check(), store.CheckText("its name", resolved.Name, store.MaxName), resolved.Retry.Check())
 }

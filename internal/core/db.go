@@ -87,7 +87,7 @@ func (db *DB[T]) Conn(tx T) (store.Conn, error) {
 func (db *DB[T]) InTx(ctx context.Context, fn func(ctx context.Context, tx T, c store.Conn) error) error {
 	release, err := db.store.AdmitUserTx(ctx)
 	if err != nil {
-		return err
+		return &StoreError{err}
 	}
 	user, tx, err := db.driver.Begin(ctx)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"maps"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -74,9 +75,11 @@ func Part[V any](e *Engine, key any, create func() V) V {
 	return value
 }
 
-// AddLane adds leased work.
+// AddLane adds leased work, in place of any lane of the same name.
 func (e *Engine) AddLane(lane lease.Lane) error {
-	return e.add(func() { e.lanes = append(e.lanes, lane) })
+	return e.add(func() {
+		e.lanes = append(slices.DeleteFunc(e.lanes, func(l lease.Lane) bool { return l.Name == lane.Name }), lane)
+	})
 }
 
 // AddTask adds work that every process does for itself.

@@ -72,6 +72,21 @@ func (r *Relay) LeaseLane() lease.Lane {
 	}}
 }
 
+// Death is a message that has just been stored as a dead letter. Its payload
+// may be missing.
+type Death struct {
+	Lane, Route string
+	store.Message
+	Attempts int
+	Error    string
+}
+
+// Died announces a dead letter.
+func (r *Relay) Died(d Death) {
+	r.Logger.Error("a message is now a dead letter", "lane", d.Lane, "route", d.Route,
+		"id", d.ID, "topic", d.Topic, "key", d.Key, "attempts", d.Attempts, "error", d.Error)
+}
+
 // Health is how a route is doing in this process.
 type Health struct {
 	Route string `json:"route"`

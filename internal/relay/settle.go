@@ -75,8 +75,7 @@ func (p *pump) settled(writes []write) {
 		case wr.Op == store.Release:
 			p.scan.wake(time.Now())
 		case wr.Op == store.Fail && wr.State == store.Dead:
-			p.Logger.Error("a message is now a dead letter", "lane", p.Lane, "route", wr.item.route.Name,
-				"id", wr.item.ID, "topic", wr.item.Topic, "key", wr.item.Key, "attempts", wr.Attempts, "error", wr.Error)
+			p.Died(Death{Lane: p.Lane, Route: wr.item.route.Name, Message: wr.item.Message, Attempts: wr.Attempts, Error: wr.Error})
 		}
 	}
 	if onlyReleases {

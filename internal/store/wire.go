@@ -64,13 +64,20 @@ type envelope struct {
 	Seconds, Nanos int64
 	Headers        [][2][]byte
 	Blob           *transport.BlobRef
+	// Garbled says that the message could not be decoded, or had no id.
+	Garbled bool `json:",omitempty"`
 }
 
-func sealEnvelope(m *transport.Message) ([]byte, error) {
+func garbled(sealed []byte) bool {
+	var e envelope
+	return json.Unmarshal(sealed, &e) != nil || e.Garbled
+}
+
+func sealEnvelope(m *transport.Message, garbled bool) ([]byte, error) {
 	e := envelope{
 		Source: []byte(m.Source), ID: []byte(m.ID), Topic: []byte(m.Topic), Type: []byte(m.Type), Key: []byte(m.Key),
 		CorrelationID: []byte(m.CorrelationID), ContentType: []byte(m.ContentType),
-		Seconds: m.Time.Unix(), Nanos: int64(m.Time.Nanosecond()), Blob: m.Blob,
+		Seconds: m.Time.Unix(), Nanos: int64(m.Time.Nanosecond()), Blob: m.Blob, Garbled: garbled,
 	}
 	for name, value := range m.Headers {
 		e.Headers = append(e.Headers, [2][]byte{[]byte(name), []byte(value)})

@@ -1,0 +1,27 @@
+package surety
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+)
+
+// EnqueueJSON enqueues m with value, encoded as JSON, for its payload.
+func (db *DB[T]) EnqueueJSON(ctx context.Context, tx T, m Message, value any) (err error) {
+	if m.Payload, err = json.Marshal(value); err != nil {
+		return fmt.Errorf("%w for topic %q: %w", ErrInvalidMessage, m.Topic, err)
+	}
+	return db.Enqueue(ctx, tx, m)
+}
+
+// HandleJSON returns a handler that decodes the payload for fn. A payload that
+// does not decode is a dead letter at once.
+func HandleJSON[T, V any](fn func(ctx context.Context, tx T, m Message, value V) error) Handler[T] {
+	return func(ctx context.Context, tx T, m Message) error {
+		var value V
+		if err := json.Unmarshal(m.Payload, &value); err != nil {
+			return fmt.Errorf("%w: the payload is not the JSON of a %T: %w", ErrPermanent, value, err)
+		}
+		return fn(ctx, tx, m, value)
+	}
+}
