@@ -34,6 +34,7 @@ func Start(ctx context.Context, s *store.Store, c store.Conn, t *Txn) (started b
 	}
 	if started, err = s.InsertTxn(ctx, c, &t.Txn, 0); started {
 		lane := t.Lane
+		hubOf(s).expect(t.TxnKey, lane)
 		afterCommit(ctx, c, func() { wake(s, lane) })
 	}
 	return started, err

@@ -81,7 +81,7 @@ func (e *Executor) Register(name string, runner Runner) error {
 			return err
 		}
 	}
-	l := &lane{Executor: e, name: name, runner: runner, due: make(chan struct{}, 1)}
+	l := &lane{Executor: e, name: name, runner: runner, due: make(chan struct{}, 1), running: map[int64]int{}, reserved: map[Key]bool{}}
 	if err := e.engine.AddLane(lease.Lane{Name: name, Work: l.work}); err != nil {
 		return err
 	}

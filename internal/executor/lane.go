@@ -5,8 +5,10 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/surety-tx/surety/internal/lease"
+	"github.com/surety-tx/surety/internal/retry"
 	"github.com/surety-tx/surety/internal/store"
 )
 
@@ -14,6 +16,10 @@ const (
 	// maxRunning bounds the transactions of one lane that are in memory.
 	maxRunning = 1024
 	fetchRows  = 256
+	// A lane that is busy pauses after a read, by fetchPause for each transaction
+	// running, so that its reads are few and full.
+	fetchPause    = 150 * time.Microsecond
+	maxFetchPause = 5 * time.Millisecond
 )
 
 // lane takes up the rows that are due in its partitions, a goroutine for each.
@@ -25,26 +31,67 @@ type lane struct {
 
 	mu    sync.Mutex
 	parts store.Parts
+	// launch starts a run under the present lease.
+	launch func(t *Txn, claimed bool)
 	// running maps rows to their partitions.
 	running map[int64]int
+	// reserved are being inserted, to be adopted.
+	reserved map[Key]bool
 }
 
 func (l *lane) share() (share store.TxnShare, room int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return store.TxnShare{Lane: l.name, Parts: l.parts, Except: slices.Collect(maps.Keys(l.running))}, maxRunning - len(l.running)
+	return store.TxnShare{Lane: l.name, Parts: l.parts, Except: slices.Collect(maps.Keys(l.running))}, l.room()
+}
+
+func (l *lane) room() int { return maxRunning - len(l.running) - len(l.reserved) }
+
+func (l *lane) holds(part int) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.parts.Has(part)
 }
 
 // hold sets the partitions to work on, and returns those with rows running.
-func (l *lane) hold(parts store.Parts) (busy store.Parts) {
-	l.hub.hold(l.name, parts)
+func (l *lane) hold(parts store.Parts, launch func(*Txn, bool)) (busy store.Parts) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.parts = parts
+	l.parts, l.launch = parts, launch
 	for _, part := range l.running {
 		busy |= store.Part(part)
 	}
 	return busy
+}
+
+// reserve keeps a row that is about to be inserted for [lane.adopt]. It leaves
+// half of the room to the rows that wait in the table.
+func (l *lane) reserve(key Key) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.reserved[key] || l.room() <= maxRunning/2 {
+		return false
+	}
+	l.reserved[key] = true
+	return true
+}
+
+// adopt ends a reservation, and reports whether it runs the row.
+func (l *lane) adopt(t *Txn, inserted bool) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.reserved, t.TxnKey)
+	return inserted && l.begin(t, true)
+}
+
+// begin runs a row unless it is running or is not ours. l.mu is held.
+func (l *lane) begin(t *Txn, claimed bool) bool {
+	if _, running := l.running[t.Seq]; running || l.reserved[t.TxnKey] || !l.parts.Has(t.Part) {
+		return false
+	}
+	l.running[t.Seq] = t.Part
+	l.launch(t, claimed)
+	return true
 }
 
 func (l *lane) work(ctx context.Context, held *lease.Lease) {
@@ -52,26 +99,29 @@ func (l *lane) work(ctx context.Context, held *lease.Lease) {
 	defer stop()
 	var runs sync.WaitGroup
 	defer runs.Wait()
-	defer l.hold(0)
+	defer l.hold(0, nil)
 	ended := make(chan struct{}, 1)
+	launch := func(t *Txn, claimed bool) {
+		r := &run{Executor: l.Executor, runner: l.runner, txn: t, claimed: claimed, lease: held, token: held.Fence(store.Part(t.Part)).TokenSum}
+		runs.Go(func() {
+			_ = r.run(ctx) // the row stays due, for whoever holds the lease next
+			l.mu.Lock()
+			delete(l.running, t.Seq)
+			l.mu.Unlock()
+			if signal(ended); !r.txn.Finished() {
+				l.store.Wake(news)
+			}
+		})
+	}
 	for more := true; ; {
 		active, leaving := held.Parts()
-		held.Release(leaving &^ l.hold(active))
+		if held.Release(leaving &^ l.hold(active, launch)); active != 0 {
+			l.hub.setHolder(l)
+		}
 		if share, room := l.share(); more && active != 0 && room > 0 {
-			limit := min(room, fetchRows)
-			rows := l.fetch(ctx, share, limit)
-			for _, row := range rows {
-				l.track(row, true)
-				runs.Go(func() {
-					r := &run{Executor: l.Executor, runner: l.runner, txn: Decode(row), lease: held, token: held.Fence(store.Part(row.Part)).TokenSum}
-					_ = r.run(ctx) // the row stays due, for whoever holds the lease next
-					l.track(row, false)
-					if signal(ended); !r.txn.Finished() {
-						l.store.Wake(news)
-					}
-				})
-			}
-			if more = len(rows) == limit; more {
+			if more = l.fetch(ctx, share, min(room, fetchRows)); !more {
+				retry.Sleep(ctx, min(time.Duration(len(share.Except))*fetchPause, maxFetchPause))
+			} else if room > fetchRows {
 				continue
 			}
 		}
@@ -95,27 +145,21 @@ func (l *lane) work(ctx context.Context, held *lease.Lease) {
 	}
 }
 
-// fetch leaves a failure to the poll, which reports it and asks again.
-func (l *lane) fetch(ctx context.Context, share store.TxnShare, limit int) []store.Txn {
+// fetch runs the rows that are due, and reports whether there may be more. It
+// leaves a failure to the poll, which reports it and asks again.
+func (l *lane) fetch(ctx context.Context, share store.TxnShare, limit int) (more bool) {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	rows, err := l.store.DueTxns(ctx, share, limit)
 	if err != nil {
 		l.config.Logger.Debug("could not read the transactions that are due", "lane", l.name, "error", err)
-		return nil
+		return false
 	}
-	return rows
-}
-
-func (l *lane) track(row store.Txn, running bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.running == nil {
-		l.running = map[int64]int{}
+	for _, row := range rows {
+		t := Decode(row)
+		l.mu.Lock()
+		l.begin(t, false)
+		l.mu.Unlock()
 	}
-	if running {
-		l.running[row.Seq] = row.Part
-	} else {
-		delete(l.running, row.Seq)
-	}
+	return len(rows) == limit
 }

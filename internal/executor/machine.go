@@ -65,6 +65,9 @@ type input struct {
 	flying map[int]bool
 	// result is nil if only time has passed, or the row was just read.
 	result *result
+	// claimed means that this process stored the calls that the row shows, and
+	// has yet to make them.
+	claimed bool
 	// pausing means that no call may start.
 	pausing bool
 }
@@ -139,7 +142,7 @@ func (t *Txn) turnBack(reason, by string) {
 // doubtLostCalls finds the calls that were stored and never heard from.
 func (m *machine) doubtLostCalls() {
 	for i := range m.Steps {
-		if s := &m.Steps[i]; s.Type == Remote && s.Phase == Calling && !s.Back && !m.flying[i] {
+		if s := &m.Steps[i]; s.Type == Remote && s.Phase == Calling && !s.Back && !m.flying[i] && !m.claimed {
 			s.Doubt, s.Phase = true, Retrying
 			m.Note(Entry{Event: "outcome unknown", Step: s.Name})
 		}

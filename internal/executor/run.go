@@ -31,6 +31,9 @@ type run struct {
 	token  int64
 	change func(*Txn) error
 
+	// claimed is as in [input], until the first transition.
+	claimed bool
+
 	hooks []Hooks
 	// txn is the row as stored. It is replaced, never changed, so calls can read it.
 	txn    *Txn
@@ -51,9 +54,13 @@ func (r *run) run(ctx context.Context) error {
 	r.flying = map[int]bool{}
 	results := make(chan *result)
 	next, err := r.step(ctx, nil)
-	for err == nil {
+	for r.claimed = false; err == nil; {
 		if !r.leased() {
 			return store.ErrFenced
+		}
+		if len(next.calls) == 1 && !next.calls[0].Local && len(r.flying) == 0 && r.alarm(next.wake) == nil {
+			next, err = r.step(ctx, r.callRemote(ctx, r.txn, next.calls[0])) // with nothing else to wait for
+			continue
 		}
 		for _, call := range next.calls {
 			if t := r.txn; !call.Local {
@@ -135,7 +142,7 @@ func (r *run) plan(from *Txn, res *result) (transition, error) {
 		}
 	}
 	now := r.store.TxnNow(&t.Txn)
-	calls, wake := advance(t, input{now: now, rules: func(i int) Rules { return r.rules(t, i) }, flying: r.flying, result: res, pausing: r.pausing()})
+	calls, wake := advance(t, input{now: now, rules: func(i int) Rules { return r.rules(t, i) }, flying: r.flying, result: res, claimed: r.claimed, pausing: r.pausing()})
 	switch {
 	case t.Finished() || len(calls)+len(r.flying) == 0:
 		t.DueAt = wake
@@ -191,13 +198,14 @@ func (r *run) step(ctx context.Context, res *result) (transition, error) {
 	}
 }
 
-// mustStore spares the write before a local call, which a crash leaves no doubt of.
+// mustStore spares the write before a call that was claimed, and
+// before a local one, which a crash leaves no doubt of.
 func (r *run) mustStore(next transition, res *result) bool {
 	if r.txn.Finished() {
 		return r.txn.DueAt != 0
 	}
 	return res != nil || len(next.txn.log) > 0 || next.txn.DueAt != r.txn.DueAt || next.txn.State != r.txn.State ||
-		slices.ContainsFunc(next.calls, func(c Call) bool { return !c.Local })
+		slices.ContainsFunc(next.calls, func(c Call) bool { return !c.Local && (!r.claimed || r.txn.Steps[c.Step].Phase != Calling) })
 }
 
 func (r *run) stored(t *Txn) {
@@ -213,9 +221,7 @@ func (r *run) stored(t *Txn) {
 			h.Saved(t, t.log)
 		}
 	}
-	if t.atRest() {
-		r.hub.announce(t)
-	}
+	r.hub.announce(t)
 }
 
 // reload reads the row again, and reports whether the database was down.
@@ -224,9 +230,8 @@ func (r *run) reload(ctx context.Context) (wasDown bool, err error) {
 		t, err := r.read(ctx)
 		switch {
 		case err == nil:
-			if r.txn = t; t.atRest() {
-				r.hub.announce(t)
-			}
+			r.txn = t
+			r.hub.announce(t)
 			return failures > 0, nil
 		case errors.Is(err, store.ErrFenced):
 			r.lease.Lost()

@@ -2,9 +2,9 @@ package executor
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/surety-tx/surety/internal/store"
@@ -20,87 +20,22 @@ const (
 	writeTimeout  = 30 * time.Second
 )
 
-// hub is what the callers and engines of one store share in a process.
-type hub struct {
-	starts batcher[*store.Txn]
-
-	mu      sync.Mutex
-	waiters map[Key][]chan *Txn
-	// held are the partitions that this process runs, by lane.
-	held map[string]store.Parts
-}
-
-func hubOf(s *store.Store) *hub {
-	return store.TxnShared(s, func() *hub {
-		h := &hub{waiters: map[Key][]chan *Txn{}, held: map[string]store.Parts{}}
-		h.starts.write = func(ctx context.Context, txns []*store.Txn) ([]bool, error) {
-			ctx, cancel := context.WithTimeout(store.WithoutLimit(ctx), startPatience)
-			defer cancel()
-			inserted, err := s.InsertTxns(ctx, txns)
-			for i, t := range txns {
-				if i == 0 || t.Lane != txns[i-1].Lane {
-					wake(s, t.Lane)
-				}
-			}
-			return inserted, err
-		}
-		return h
-	})
-}
-
-func (h *hub) watch(key Key) (ended <-chan *Txn, stop func()) {
-	c := make(chan *Txn, 1)
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.waiters[key] = append(h.waiters[key], c)
-	return c, func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		if h.waiters[key] = slices.DeleteFunc(h.waiters[key], func(other chan *Txn) bool { return other == c }); len(h.waiters[key]) == 0 {
-			delete(h.waiters, key)
-		}
-	}
-}
-
-func (h *hub) announce(t *Txn) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, c := range h.waiters[t.TxnKey] {
-		select {
-		case c <- t:
-		default:
-		}
-	}
-}
-
-func (h *hub) hold(lane string, parts store.Parts) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.held[lane] = parts
-}
-
-// firstPoll is late where this process will produce the result itself.
-func (h *hub) firstPoll(lane string, part int) time.Duration {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.held[lane].Has(part) {
-		return lastResultPoll
-	}
-	return firstResultPoll
-}
-
 func (t *Txn) atRest() bool { return t.Finished() || t.State == Stuck }
 
 // Wait returns the transaction once it has finished or is stuck. It outlasts a
 // database that goes down meanwhile. The result is shared: do not change it.
 func Wait(ctx context.Context, s *store.Store, key Key) (*Txn, error) {
-	ended, stop := hubOf(s).watch(key)
+	h := hubOf(s)
+	ended, expected, stop := h.watch(key)
 	defer stop()
-	t, err := Read(ctx, s, key)
-	if err != nil || t.atRest() {
-		return t, err
+	if !expected {
+		t, err := Read(ctx, s, key)
+		if err != nil || t.atRest() {
+			return t, err
+		}
+		expected = h.holder(t.Lane, key) != nil
 	}
-	return poll(ctx, s, t, ended)
+	return poll(ctx, s, key, ended, expected)
 }
 
 // Run is [Start] and [Wait] for a transaction that needs none of the caller's.
@@ -110,9 +45,9 @@ func Run(ctx context.Context, s *store.Store, t *Txn) (*Txn, error) {
 		return nil, err
 	}
 	h := hubOf(s)
-	ended, stop := h.watch(t.TxnKey)
+	ended, _, stop := h.watch(t.TxnKey)
 	defer stop()
-	started, err := h.starts.do(ctx, &t.Txn, len(t.Data)+len(t.Txn.Progress))
+	started, err := h.starts.do(ctx, t.clone(), len(t.Data)+len(t.Txn.Progress))
 	if err != nil && ctx.Err() == nil {
 		started, err = Start(ctx, s, nil, t)
 	}
@@ -122,12 +57,49 @@ func Run(ctx context.Context, s *store.Store, t *Txn) (*Txn, error) {
 	case !started:
 		return Wait(ctx, s, t.TxnKey)
 	}
-	return poll(ctx, s, t, ended)
+	return poll(ctx, s, t.TxnKey, ended, h.holder(t.Lane, t.TxnKey) != nil)
 }
 
-func poll(ctx context.Context, s *store.Store, t *Txn, ended <-chan *Txn) (*Txn, error) {
-	key := t.TxnKey
-	for pause := hubOf(s).firstPoll(t.Lane, s.PartOf(key.ID)); ; pause = min(pause*3/2, lastResultPoll) {
+// startTogether inserts rows. Those that this process is to run are stored with
+// their first calls, and handed to their lane: that saves a read and a write.
+func (h *hub) startTogether(ctx context.Context, txns []*Txn) ([]bool, error) {
+	ctx, cancel := context.WithTimeout(store.WithoutLimit(ctx), startPatience)
+	defer cancel()
+	rows, holders := make([]*store.Txn, len(txns)), make([]*lane, len(txns))
+	for i, t := range txns {
+		rows[i] = &t.Txn
+		if l := h.holder(t.Lane, t.TxnKey); l != nil && h.store.InsertReturnsTxns() && l.reserve(t.TxnKey) {
+			holders[i] = l
+			t.claimFirstCalls()
+		}
+	}
+	inserted, err := h.store.InsertTxns(ctx, rows)
+	for i, t := range txns {
+		if holders[i] == nil || !holders[i].adopt(t, err == nil && inserted[i]) {
+			wake(h.store, t.Lane)
+		}
+	}
+	return inserted, err
+}
+
+func (t *Txn) claimFirstCalls() {
+	for i := range t.Steps {
+		if s := &t.Steps[i]; s.Type == Remote && s.Phase == Pending && len(s.After) == 0 && s.Due == 0 && !t.undecided() {
+			s.Phase = Calling
+		}
+	}
+	if slices.ContainsFunc(t.Steps, func(s Step) bool { return s.Phase == Calling }) {
+		t.Txn.Progress, _ = json.Marshal(&t.Progress) // prepare has encoded it
+	}
+}
+
+// poll begins late where this process will announce the result itself.
+func poll(ctx context.Context, s *store.Store, key Key, ended <-chan *Txn, local bool) (*Txn, error) {
+	pause := firstResultPoll
+	if local {
+		pause = lastResultPoll
+	}
+	for ; ; pause = min(pause*3/2, lastResultPoll) {
 		select {
 		case t := <-ended:
 			return t, nil

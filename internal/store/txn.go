@@ -67,6 +67,9 @@ func (s *Store) ReadTxn(ctx context.Context, c Conn, key TxnKey) (t Txn, found b
 	return rows[0], true, nil
 }
 
+// InsertReturnsTxns reports whether [Store.InsertTxns] fills in its rows.
+func (s *Store) InsertReturnsTxns() bool { return s.dialect.DataModifyingWith }
+
 // InTxnTx runs fn on c, or if c is nil in a transaction of our own.
 func (s *Store) InTxnTx(ctx context.Context, c Conn, fn func(Conn) error) error {
 	if c != nil {

@@ -26,7 +26,8 @@ func (t *Txn) ownCorrelationID() string {
 }
 
 // InsertTxns adds rows that are due at once, in one commit, and reports which
-// of them it added.
+// of them it added. Where that is free, it fills those in as if they had been
+// read; otherwise their Seq stays 0.
 func (s *Store) InsertTxns(ctx context.Context, txns []*Txn) ([]bool, error) {
 	inserted := make([]bool, len(txns))
 	if !s.dialect.DataModifyingWith {
@@ -37,6 +38,7 @@ func (s *Store) InsertTxns(ctx context.Context, txns []*Txn) ([]bool, error) {
 			return err
 		})
 	}
+	skew := s.skew.Load()
 	var parts, versions []int64
 	var kinds, names, ids, lanes, states, correlations, traces []string
 	var progress, data packed
@@ -58,12 +60,15 @@ func (s *Store) InsertTxns(ctx context.Context, txns []*Txn) ([]bool, error) {
 		SELECT {now}, {now}, {now}, part, version, kind, name, id, lane, state, NULLIF(correlation_id, ''), trace,
 			`+unpack("progress")+`, `+unpack("data")+`
 		FROM unnest(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) AS u (part, version, kind, name, id, lane, state, correlation_id, trace, progress, data)
-		ON CONFLICT DO NOTHING RETURNING kind, name, id`,
+		ON CONFLICT DO NOTHING RETURNING kind, name, id, seq, created_at`,
 		[]any{progress.bytes, data.bytes, parts, versions, kinds, names, ids, lanes, states, correlations, traces, progress.spans, data.spans},
 		func(rows Rows) error {
 			var key TxnKey
-			err := rows.Scan(&key.Kind, &key.Name, &key.ID)
-			inserted[first[key]] = true
+			var seq, now int64
+			err := rows.Scan(&key.Kind, &key.Name, &key.ID, &seq, &now)
+			t := txns[first[key]]
+			inserted[first[key]], t.Seq, t.Part = true, seq, s.PartOf(t.ID)
+			t.CreatedAt, t.UpdatedAt, t.DueAt, t.clock, t.readAt = now, now, now, now-skew, time.Now()
 			return err
 		})
 }
