@@ -107,6 +107,32 @@ func (f *faults) hooks() executor.Hooks {
 	}
 }
 
+// Run stores the first call with the row, and must leave the same doubt.
+func TestFirstCallThatACrashCutOffIsCompensated(t *testing.T) {
+	each(t, func(t *testing.T, s *shop) {
+		d := saga.Define("checkout", 1, s.remote("charge", nil, nil, errDecline))
+		f := &faults{points: map[string][]string{}, struck: map[string]bool{}}
+		engine := s.engine(surety.EngineOptions{ShutdownTimeout: time.Millisecond}, d)
+		executor.Of((*core.Engine)(engine)).AddHooks(f.hooks())
+		stop := dbtest.Run(t, engine)
+		s.run(d, "leased", surety.TxnCompleted, "")
+		const id = "crash after call charge undo=false"
+		ctx, cancel := context.WithCancel(t.Context())
+		var caller sync.WaitGroup
+		caller.Go(func() {
+			_, err := saga.Run(ctx, s.Store(), d, id, order{})
+			wantErr(t, err, context.Canceled, "")
+		})
+		testenv.Eventually(t, "the crash", func() bool { return f.at(id, "now") != nil })
+		cancel()
+		caller.Wait()
+		stop()
+		s.serve(d)
+		s.wait(d, id, surety.TxnCompensated, "declined")
+		s.wantCalls("charge charge charge -charge")
+	})
+}
+
 func TestStockAndMoneyAddUpAfterAStopAtEveryPoint(t *testing.T) {
 	each(t, func(t *testing.T, s *shop) {
 		s.openLedger()
