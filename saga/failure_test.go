@@ -337,6 +337,25 @@ func TestRecoveryOutlastsADatabaseRestart(t *testing.T) {
 	}
 }
 
+func TestLostConnectionCostsNoAttemptButAFailedStatementDoes(t *testing.T) {
+	each(t, func(t *testing.T, s *shop) {
+		hangUp := map[string]string{"postgres": `SELECT pg_terminate_backend(pg_backend_pid())`, "mysql": `KILL CONNECTION_ID()`, "sqlite": `SELECT 1`}
+		d := s.define(saga.Local(s.DB.DB, "create", func(ctx context.Context, tx *sql.Tx, o *order) (err error) {
+			if s.note(o.ID); o.ID == "wrong" {
+				_, err = tx.ExecContext(ctx, `SELECT no_such_column`)
+			} else if len(s.called()) == 1 {
+				_, err = tx.ExecContext(ctx, hangUp[string(s.Dialect)])
+			}
+			return err
+		}, nil).Retry(surety.RetryPolicy{MaxAttempts: 1}))
+		s.run(d, "cut", surety.TxnCompleted, "")
+		s.run(d, "wrong", surety.TxnCompensated, "no_such_column")
+		if log := s.log(d, "wrong"); strings.Contains(log, "unavailable") {
+			t.Error(log)
+		}
+	})
+}
+
 func TestWorksBehindPgBouncer(t *testing.T) {
 	t.Parallel()
 	s := &shop{DB: dbtest.Open(t, testenv.PgBouncer(t)+"&default_query_exec_mode=exec"), t: t}

@@ -3,11 +3,9 @@ package executor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
-	"github.com/surety-tx/surety/internal/core"
 	"github.com/surety-tx/surety/internal/retry"
 	"github.com/surety-tx/surety/internal/store"
 )
@@ -25,7 +23,7 @@ type Runner interface {
 
 // LocalRunner is a [Runner] that has [Local] or [Command] steps.
 type LocalRunner interface {
-	// InTx runs body in a transaction, as [core.DB.InTx] does. The do that it
+	// InTx runs body in a transaction, as the DB's InTx does. The do that it
 	// hands to body makes the call in that transaction.
 	InTx(ctx context.Context, t *Txn, call Call, body func(ctx context.Context, c store.Conn, do CallFunc) error) error
 }
@@ -108,91 +106,4 @@ func (r *run) callRemote(ctx context.Context, t *Txn, call Call) *result {
 		b.record(t.ID, start, res, err)
 	}
 	return res
-}
-
-// stepLocal makes a local call and stores its transition in one transaction.
-func (r *run) stepLocal(ctx context.Context, call Call) (transition, error) {
-	runner, ok := r.runner.(LocalRunner)
-	if !ok {
-		return r.step(ctx, newResult(call, nil, fmt.Errorf("%w: a %s has no local steps", ErrUnrunnable, r.txn.Kind)))
-	}
-	var next transition
-	var called bool
-	var callErr error
-	err := r.aroundWrite(ctx, func() error {
-		ctx, abandon := context.WithCancel(ctx)
-		defer abandon()
-		t := r.txn
-		return runner.InTx(ctx, t, call, func(ctx context.Context, c store.Conn, do CallFunc) (err error) {
-			var change DataChange
-			called = true
-			if change, callErr = r.guarded(ctx, t, call, do); callErr != nil {
-				if errors.Is(callErr, retry.ErrTimeout) {
-					abandon() // the step may still be using the connection
-				}
-				return callErr
-			}
-			// Sized here, so that a result that cannot be kept is rolled back.
-			if change != nil {
-				var data []byte
-				if data, callErr = change(t.Data); callErr != nil {
-					return callErr
-				}
-				change = func([]byte) ([]byte, error) { return data, nil }
-			}
-			ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-			defer cancel()
-			next, err = r.saveLocal(ctx, c, newResult(call, change, nil))
-			return err
-		})
-	})
-	if err == nil {
-		r.stored(next.txn)
-		return next, nil
-	}
-	// The commit may have happened. If so the step's Turn has moved on, and the
-	// failure is not applied.
-	wasDown, reloadErr := r.reload(ctx)
-	if reloadErr != nil {
-		return transition{}, reloadErr
-	}
-	res := newResult(call, nil, err)
-	var storeErr *core.StoreError
-	switch {
-	case errors.Is(err, errNotSaved):
-		res = nil
-	case r.store.IsConflict(err):
-		res.outcome, res.after = outage, retry.Policy{Min: 5 * time.Millisecond, Max: time.Second}.Delay(r.txn.Steps[call.Step].Outages+1)
-	case res.outcome == failed && (!called || wasDown || errors.As(err, &storeErr)):
-		res.outcome = outage
-	}
-	return r.step(ctx, res)
-}
-
-// saveLocal stores a local call's success in its transaction. A change that
-// leaves the call wanted, such as a signal, does not cost it its work.
-func (r *run) saveLocal(ctx context.Context, c store.Conn, res *result) (transition, error) {
-	for from := r.txn; r.leased(); {
-		next, err := r.plan(from, res)
-		if err != nil {
-			return next, err
-		}
-		w, err := next.txn.write(from, r.token)
-		if err != nil {
-			return next, err
-		}
-		if saved, err := r.store.SaveTxn(ctx, c, w); err != nil || saved {
-			return next, err
-		}
-		fresh, err := read(ctx, r.store, c, from.TxnKey)
-		if err != nil {
-			return next, err
-		}
-		if fresh.Seq != from.Seq || fresh.Rev == from.Rev || fresh.Finished() || fresh.Halt != "" || fresh.Undoing != res.Undo ||
-			fresh.Steps[res.Step].Turn != res.turn || !slices.Equal(fresh.Data, from.Data) {
-			break
-		}
-		from = fresh
-	}
-	return transition{}, errNotSaved
 }

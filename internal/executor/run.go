@@ -265,7 +265,12 @@ func (r *run) backOff(ctx context.Context, failures int, err error) {
 	if failures >= 8 && retry.Noteworthy(failures) {
 		r.config.Logger.Warn("cannot store a transaction's progress; still trying", "kind", r.txn.Kind, "name", r.txn.Name, "id", r.txn.ID, "error", err)
 	}
-	retry.Sleep(ctx, retry.Policy{Min: 5 * time.Millisecond, Max: time.Second}.Delay(failures))
+	retry.Sleep(ctx, storePause(failures))
+}
+
+// storePause is the wait after the nth write in a row that the database refused.
+func storePause(failures int) time.Duration {
+	return retry.Policy{Min: 5 * time.Millisecond, Max: time.Second}.Delay(failures)
 }
 
 func (r *run) aroundWrite(ctx context.Context, do func() error) error {

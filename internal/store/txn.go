@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -76,6 +77,16 @@ func (s *Store) InTxnTx(ctx context.Context, c Conn, fn func(Conn) error) error 
 		return fn(c)
 	}
 	return s.tx(ctx, fn)
+}
+
+// Answers reports whether the connection of c's transaction is still there.
+func (s *Store) Answers(ctx context.Context, c Conn) bool {
+	ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
+	defer cancel()
+	_, err := s.exec(ctx, c, `SELECT 1`)
+	// After a failed statement, PostgreSQL answers all others with this.
+	var coded interface{ SQLState() string }
+	return err == nil || (errors.As(err, &coded) && coded.SQLState() == "25P02")
 }
 
 // TxnShare is the rows of a lane that a process may take up: those in its
