@@ -96,7 +96,7 @@ func TestMessageThatFitsNoStepIsRefusedForGood(t *testing.T) {
 	s.start(saga.Define("checkout", 1, await("shipped", 0)), "a")
 	for want, headers := range map[string]map[string]string{
 		"needs the headers": {},
-		"did you mean":      {"surety-saga": "checkout", "surety-saga-id": "a", "surety-step": "shiped"},
+		"did you mean":      {"surety-saga": "checkout", "surety-saga-id": "a", "surety-step": "shipper"},
 		`use "true"`:        {"surety-saga": "checkout", "surety-saga-id": "a", "surety-step": "shipped", "surety-refused": "yes"},
 	} {
 		wantErr(t, s.Inbox("sagas", saga.Receive(s.DB.DB)).Handle(t.Context(), surety.Message{ID: "1", Headers: headers}), surety.ErrPermanent, want)

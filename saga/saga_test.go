@@ -157,7 +157,7 @@ func TestEarlySignalIsKeptAndOnlyIfCommitted(t *testing.T) {
 		}), errFlaky, "")
 		must(t, s.trySignal(d, "a", "shipped", "first"))
 		must(t, s.trySignal(d, "a", "shipped", "second"))
-		wantErr(t, s.trySignal(d, "a", "shiped", ""), surety.ErrInvalidTxn, `did you mean "shipped"`)
+		wantErr(t, s.trySignal(d, "a", "shipper", ""), surety.ErrInvalidTxn, `did you mean "shipped"`)
 		wantErr(t, s.trySignal(d, "b", "shipped", ""), surety.ErrTxnNotFound, "")
 		s.serve(d)
 		if o := s.wait(d, "a", surety.TxnCompleted, ""); o.Tracking != "first" {
