@@ -175,12 +175,6 @@ func (s *Store) Txn(ctx context.Context, handle int64) (Txn, error) {
 }
 
 func publicTxn(t *executor.Txn, attended map[string]bool) Txn {
-	timeOrZero := func(micros int64) time.Time {
-		if micros == 0 {
-			return time.Time{}
-		}
-		return store.Time(micros)
-	}
 	steps := make([]TxnStep, len(t.Steps))
 	for i, s := range t.Steps {
 		steps[i] = TxnStep{

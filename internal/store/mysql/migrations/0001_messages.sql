@@ -58,7 +58,9 @@ CREATE TABLE IF NOT EXISTS {parked} (
     KEY surety_parked_due (lane, route, due_at, seq),
     KEY surety_parked_gate (lane, gate, route, seq),
     KEY surety_parked_state (state, seq),
-    KEY surety_parked_id (id)
+    KEY surety_parked_id (id),
+    KEY surety_parked_key (ordering_key, state),
+    KEY surety_parked_correlation (correlation_id)
 ) ENGINE = InnoDB;
 
 -- What happened to messages. The last event of a message keeps its payload.

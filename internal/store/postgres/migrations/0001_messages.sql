@@ -76,6 +76,10 @@ CREATE INDEX surety_parked_state ON {parked} (state, seq);
 
 CREATE INDEX surety_parked_id ON {parked} (id);
 
+CREATE INDEX surety_parked_key ON {parked} (ordering_key, state) WHERE ordering_key IS NOT NULL;
+
+CREATE INDEX surety_parked_correlation ON {parked} (correlation_id) WHERE correlation_id IS NOT NULL;
+
 -- What happened to messages. The last event of a message keeps its payload.
 CREATE TABLE {history} (
     pos            bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

@@ -61,6 +61,10 @@ CREATE INDEX {parked_state} ON {parked} (state);
 
 CREATE INDEX {parked_id} ON {parked} (id);
 
+CREATE INDEX {parked_key} ON {parked} (ordering_key, state) WHERE ordering_key IS NOT NULL;
+
+CREATE INDEX {parked_correlation} ON {parked} (correlation_id) WHERE correlation_id IS NOT NULL;
+
 -- What happened to messages. The last event of a message keeps its payload.
 CREATE TABLE {history} (
     pos            INTEGER PRIMARY KEY AUTOINCREMENT,
