@@ -89,7 +89,7 @@ func Receive[T any](db *surety.DB[T]) surety.Handler[T] {
 		signal := executor.Signal{Payload: m.Payload}
 		if refused {
 			var reason string
-			if decode(m.Payload, &reason) != nil {
+			if executor.DecodeData(m.Payload, &reason) != nil {
 				reason = string(m.Payload)
 			}
 			signal = executor.Signal{Refusal: cmp.Or(reason, "refused")}
@@ -118,9 +118,9 @@ func flagHeader(m surety.Message, name string) (bool, error) {
 // returns [surety.ErrPermanent]. compensate may be nil.
 func (p *Participant[T]) Subscriber(action func(ctx context.Context, tx T, m surety.Message) (reply any, err error), compensate surety.Handler[T]) surety.Subscriber {
 	if action == nil {
-		return surety.Subscriber{Name: p.name}
+		return surety.Subscriber{Name: p.barrier.Name}
 	}
-	return surety.Subscriber{Name: p.name, Handle: func(ctx context.Context, m surety.Message) error {
+	return surety.Subscriber{Name: p.barrier.Name, Handle: func(ctx context.Context, m surety.Message) error {
 		key := m.Headers[headerKey]
 		if key == "" || m.Headers[headerReplyTo] == "" {
 			return fmt.Errorf("%w: the message is no saga's command: it needs the headers %s and %s", surety.ErrPermanent, headerKey, headerReplyTo)
@@ -132,10 +132,10 @@ func (p *Participant[T]) Subscriber(action func(ctx context.Context, tx T, m sur
 		ctx = surety.WithCorrelationID(ctx, store.Label(m.CorrelationID, store.MaxName))
 		if undo {
 			// A repeat is answered too: an operator's retry sends it again.
-			err = p.inTx(ctx, key, func(ctx context.Context, tx T, s *store.Store, c store.Conn) error {
-				err := p.undo(ctx, s, c, key, func() error {
+			err = p.barrier.InTx(ctx, key, func(ctx context.Context, tx T, c store.Conn) error {
+				err := p.barrier.UndoIn(ctx, c, key, func() error {
 					if compensate == nil {
-						return fmt.Errorf("%w: participant %q has no compensation", surety.ErrPermanent, p.name)
+						return fmt.Errorf("%w: participant %q has no compensation", surety.ErrPermanent, p.barrier.Name)
 					}
 					return compensate(ctx, tx, m)
 				})

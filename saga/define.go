@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
-	"regexp"
 	"slices"
 	"time"
 
@@ -44,18 +43,6 @@ type leaf[S any] struct {
 	fields []int
 }
 
-// A name stands in topics, headers and metrics.
-var plainName = regexp.MustCompile(`^[\pL\pN_]([\pL\pN_ .:/-]*[\pL\pN_])?$`)
-
-const maxName = 100
-
-func checkName(name string) error {
-	if len(name) > maxName || !plainName.MatchString(name) {
-		return fmt.Errorf("its name is not a plain one: use 1 to %d bytes of letters, digits and _, with any of .:/- or spaces between", maxName)
-	}
-	return nil
-}
-
 // Define returns the saga that runs the steps in turn. A mistake in it is
 // reported by [Register] and by all that starts one.
 //
@@ -65,7 +52,7 @@ func checkName(name string) error {
 // timeouts and retry policies may change within a version.
 func Define[S any](name string, version int, steps ...Step[S]) *Definition[S] {
 	d := &Definition[S]{name: name, version: version, lane: fmt.Sprintf("%s:%s:%d", kind, name, version)}
-	err := checkName(name)
+	err := executor.CheckName(name)
 	if version < 1 || version > 1<<31-1 {
 		err = errors.New("its version is out of range: count from 1")
 	}
@@ -83,7 +70,7 @@ func (d *Definition[S]) fail(err error) {
 }
 
 func (d *Definition[S]) invalid(err error) error {
-	return fmt.Errorf("%w %q, version %d: %w", ErrInvalidDefinition, store.Clip(d.name, maxName), d.version, err)
+	return fmt.Errorf("%w %q, version %d: %w", ErrInvalidDefinition, store.Clip(d.name, executor.MaxPlainName), d.version, err)
 }
 
 // Timeout returns a copy of the definition whose sagas compensate if they have
@@ -101,7 +88,7 @@ func (d *Definition[S]) add(s Step[S], after []int, shared bool) (last []int, er
 	if s.group == single {
 		l := leaf[S]{Step: s, shared: shared}
 		if err := d.check(&l); err != nil {
-			return nil, fmt.Errorf("step %q (number %d): %w", store.Clip(s.name, maxName), len(d.steps)+1, err)
+			return nil, fmt.Errorf("step %q (number %d): %w", store.Clip(s.name, executor.MaxPlainName), len(d.steps)+1, err)
 		}
 		l.rules.Breaker = d.lane + ":" + s.name
 		d.steps = append(d.steps, l)
@@ -141,7 +128,7 @@ func (d *Definition[S]) add(s Step[S], after []int, shared bool) (last []int, er
 }
 
 func (d *Definition[S]) check(s *leaf[S]) error {
-	if err := cmp.Or(s.mistake, checkName(s.name), s.rules.Retry.Or(retry.Default()).Check()); err != nil {
+	if err := cmp.Or(s.mistake, executor.CheckName(s.name), s.rules.Retry.Or(retry.Default()).Check()); err != nil {
 		return err
 	}
 	switch {

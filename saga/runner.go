@@ -3,10 +3,6 @@ package saga
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -77,13 +73,13 @@ func (r runner[S]) InTx(ctx context.Context, t *executor.Txn, call executor.Call
 // run calls fn on a copy of the state, and returns what it changed.
 func (s *leaf[S]) run(ctx context.Context, t *executor.Txn, call executor.Call, fn func(context.Context, Call, *S) error) (executor.DataChange, error) {
 	var state S
-	if err := decode(t.Data, &state); err != nil {
+	if err := executor.DecodeData(t.Data, &state); err != nil {
 		return nil, fmt.Errorf("%w step %q: the saga's state no longer decodes as %T (%w): restore the type, and then retry the saga", executor.ErrUnrunnable, s.name, state, err)
 	}
-	if err := fn(ctx, Call{Key: idempotencyKey(t, s.name), Saga: t.Name, ID: t.ID, Step: s.name, Attempt: call.Attempt}, &state); err != nil {
+	if err := fn(ctx, Call{Key: t.IdempotencyKey(s.name), Saga: t.Name, ID: t.ID, Step: s.name, Attempt: call.Attempt}, &state); err != nil {
 		return nil, err
 	}
-	after, err := encode(&state)
+	after, err := executor.EncodeData(&state)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("%w: %w", executor.ErrSpoiled, err)
@@ -103,54 +99,15 @@ func (s *leaf[S]) run(ctx context.Context, t *executor.Txn, call executor.Call, 
 func (s *leaf[S]) merger(own *S) executor.DataChange {
 	return func(current []byte) (merged []byte, err error) {
 		var state S
-		if err = decode(current, &state); err == nil {
+		if err = executor.DecodeData(current, &state); err == nil {
 			for _, i := range s.fields {
 				reflect.ValueOf(&state).Elem().Field(i).Set(reflect.ValueOf(own).Elem().Field(i))
 			}
-			merged, err = encode(&state)
+			merged, err = executor.EncodeData(&state)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%w: %w", executor.ErrSpoiled, err)
 		}
 		return merged, nil
-	}
-}
-
-// idempotencyKey takes in the row's number and birth, so that neither an id used
-// again nor another installation repeats a key. Services store it: it is fixed.
-func idempotencyKey(t *executor.Txn, step string) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s\x00%s\x00%s\x00%d\x00%d", t.Name, t.ID, step, t.Seq, t.CreatedAt))
-	return hex.EncodeToString(sum[:16])
-}
-
-func encode(value any) (text []byte, err error) {
-	defer recovered(&err)
-	if text, err = json.Marshal(value); err != nil {
-		return nil, fmt.Errorf("it cannot be stored as JSON: %w", err)
-	}
-	if len(text) > executor.MaxData {
-		return nil, fmt.Errorf("it is %d bytes as JSON and the limit is %d: keep a reference to the data instead", len(text), executor.MaxData)
-	}
-	return text, nil
-}
-
-// decode keeps a number exact even where the type does not say that it is one.
-func decode(text []byte, into any) (err error) {
-	defer recovered(&err)
-	d := json.NewDecoder(bytes.NewReader(text))
-	d.UseNumber()
-	if err := d.Decode(into); err != nil {
-		return err
-	}
-	if len(bytes.TrimSpace(text[d.InputOffset():])) > 0 {
-		return errors.New("more follows the JSON value")
-	}
-	return nil
-}
-
-// recovered turns the panic of a user's MarshalJSON or UnmarshalJSON into an error.
-func recovered(err *error) {
-	if p := recover(); p != nil {
-		*err = fmt.Errorf("panic: %v", p)
 	}
 }

@@ -108,7 +108,7 @@ func Signal[S, T any](ctx context.Context, db *surety.DB[T], tx T, d *Definition
 	if err := d.usable(); err != nil {
 		return err
 	}
-	text, err := encode(payload)
+	text, err := executor.EncodeData(payload)
 	if err != nil {
 		return fmt.Errorf("%w: the payload of signal %q: %w", surety.ErrInvalidTxn, name, err)
 	}
@@ -132,7 +132,7 @@ func (d *Definition[S]) newTxn(id string, state S) (*executor.Txn, error) {
 	if err := d.usable(); err != nil {
 		return nil, err
 	}
-	data, err := encode(&state)
+	data, err := executor.EncodeData(&state)
 	if err != nil {
 		return nil, fmt.Errorf("%w: the state of saga %s %q: %w", surety.ErrInvalidTxn, d.name, store.Clip(id, 80), err)
 	}
@@ -147,7 +147,7 @@ func resultOf[S any](t *executor.Txn, err error) (Result[S], error) {
 		return Result[S]{}, err
 	}
 	r := Result[S]{Status: surety.TxnState(t.State), Reason: t.Trouble()}
-	if err := decode(t.Data, &r.State); err != nil {
+	if err := executor.DecodeData(t.Data, &r.State); err != nil {
 		return r, fmt.Errorf("saga %s %q is %s, but its state does not decode as %T: %w", t.Name, t.ID, t.State, r.State, err)
 	}
 	return r, nil

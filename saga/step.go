@@ -121,7 +121,7 @@ func receiver[S, P any](receive func(context.Context, *S, P) error) func(context
 		}
 		var payload P
 		if len(text) > 0 {
-			if err := decode(json.RawMessage(text), &payload); err != nil {
+			if err := executor.DecodeData(json.RawMessage(text), &payload); err != nil {
 				return fmt.Errorf("%w: its payload is no %T: %w", executor.ErrBadSignal, payload, err)
 			}
 		}

@@ -24,6 +24,9 @@ type Rules struct {
 type Call struct {
 	Step int
 	Undo bool
+	// First is a branch's first phase, its Try or its XA work, which the caller
+	// makes through [Executor.CallFirst].
+	First bool
 	// Local calls commit with their record, through [LocalRunner].
 	Local bool
 	// Signal is set if the call is to receive it.
