@@ -53,7 +53,7 @@ type Options struct {
 	WaitLimit time.Duration
 }
 
-// Coordinator serves /api/dtmsvr. It does not authenticate.
+// Coordinator serves /api/dtmsvr. Put internal/access in front of it.
 type Coordinator struct {
 	store     *store.Store
 	logger    *slog.Logger
@@ -178,9 +178,6 @@ func (c *Coordinator) serve(w http.ResponseWriter, r *http.Request) (any, error)
 	case r.Method != op.method:
 		w.Header().Set("Allow", op.method)
 		return nil, refuse(http.StatusMethodNotAllowed, "%s takes %s", name, op.method)
-	case new(http.CrossOriginProtection).Check(r) != nil:
-		// On loopback there may be no token, and any web page can post there.
-		return nil, refuse(http.StatusForbidden, "a web page of another origin may not call the coordinator: call it from a service")
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), storeTimeout+c.waitLimit)
 	defer cancel()
