@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 
 	"github.com/surety-tx/surety/internal/core"
@@ -27,17 +28,32 @@ func (db *DB[T]) Inbox(name string, handler Handler[T]) Subscriber {
 		if err != nil {
 			return err
 		}
-		return db.core().InTxRetrying(inherit(ctx, m), func(ctx context.Context, tx T, c store.Conn) error {
-			first, err := db.core().Store().Claim(ctx, c, barrier, "")
-			if err != nil {
-				return &core.StoreError{Err: err}
-			}
-			if !first {
-				return nil
-			}
-			return handler(ctx, tx, m)
-		})
+		lost, err := db.apply(ctx, barrier, handler, m)
+		if lost {
+			// The database may be back already, so that nothing else would show
+			// that this failure is not the message's.
+			_, err = db.apply(ctx, barrier, handler, m)
+		}
+		return err
 	}}
+}
+
+// apply runs the handler behind the barrier. lost says that the connection or
+// the commit failed, and not the handler.
+func (db *DB[T]) apply(ctx context.Context, barrier store.Barrier, handler Handler[T], m Message) (lost bool, err error) {
+	s := db.core().Store()
+	err = db.core().InTxRetrying(inherit(ctx, m), func(ctx context.Context, tx T, c store.Conn) error {
+		first, err := s.Claim(ctx, c, barrier, "")
+		if err != nil {
+			return &core.StoreError{Err: err}
+		}
+		if first {
+			err = handler(ctx, tx, m)
+		}
+		lost = err == nil || (!errors.Is(err, ErrPermanent) && ctx.Err() == nil && !s.Answers(ctx, c))
+		return err
+	})
+	return lost && err != nil && ctx.Err() == nil, err
 }
 
 // Claim is the inbox for a transaction of the caller's own. It records in tx

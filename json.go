@@ -17,6 +17,9 @@ func (db *DB[T]) EnqueueJSON(ctx context.Context, tx T, m Message, value any) (e
 // HandleJSON returns a handler that decodes the payload for fn. A payload that
 // does not decode is a dead letter at once.
 func HandleJSON[T, V any](fn func(ctx context.Context, tx T, m Message, value V) error) Handler[T] {
+	if fn == nil {
+		return nil
+	}
 	return func(ctx context.Context, tx T, m Message) error {
 		var value V
 		if err := json.Unmarshal(m.Payload, &value); err != nil {

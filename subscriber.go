@@ -18,8 +18,9 @@ import (
 // Subscriber is a named handler and its limits. [DB.Inbox] makes one whose
 // effect happens once; change its fields before [Engine.Subscribe].
 type Subscriber struct {
-	// Name is its consumer group at the broker and its key in the inbox, so it
-	// must not change. Each subscriber gets every message. Up to 200 bytes.
+	// Name is its consumer group at the broker. The name given to [DB.Inbox] is
+	// also its key in the inbox, so each subscriber needs a call of its own and a
+	// name that never changes. Each gets every message. Up to 200 bytes.
 	Name string
 	// Handle is called at least once for each message, concurrently for
 	// different keys and in order for one. An error, a panic or a timeout is

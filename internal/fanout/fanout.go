@@ -48,10 +48,20 @@ func (h *Hub) Deliver(ctx context.Context, m transport.Message, decodeErr error)
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	offers, err := h.offer(m, decodeErr)
-	if err != nil {
-		return err
+	// While a process starts, a subscriber may join as the others handle it.
+	offered := map[*subscriber]bool{}
+	for {
+		offers, err := h.offer(m, decodeErr, offered)
+		if err != nil || len(offers) == 0 {
+			return err
+		}
+		if err := h.await(ctx, offers); err != nil {
+			return err
+		}
 	}
+}
+
+func (h *Hub) await(ctx context.Context, offers []*offer) error {
 	defer h.withdraw(offers)
 	for _, o := range offers {
 		select {
@@ -66,7 +76,8 @@ func (h *Hub) Deliver(ctx context.Context, m transport.Message, decodeErr error)
 	return nil
 }
 
-func (h *Hub) offer(m transport.Message, decodeErr error) ([]*offer, error) {
+// offer gives a copy to each subscriber that has not had one.
+func (h *Hub) offer(m transport.Message, decodeErr error, offered map[*subscriber]bool) ([]*offer, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	subscribers := h.topics[m.Topic]
@@ -74,13 +85,17 @@ func (h *Hub) offer(m transport.Message, decodeErr error) ([]*offer, error) {
 		return nil, fmt.Errorf("topic %.200q has no subscriber in this process", m.Topic)
 	}
 	for _, s := range subscribers {
-		if len(s.streams) == 0 {
+		if len(s.streams) == 0 && !offered[s] {
 			return nil, s.errClosed()
 		}
 	}
-	offers := make([]*offer, 0, len(subscribers))
+	var offers []*offer
 	for _, s := range subscribers {
-		o := &offer{delivery: transport.Delivery{Message: clone(m), Err: decodeErr}, to: s, result: make(chan error, 1)}
+		if offered[s] {
+			continue
+		}
+		offered[s] = true
+		o := &offer{delivery: transport.Delivery{Message: Clone(m), Err: decodeErr}, to: s, result: make(chan error, 1)}
 		o.place = s.waiting.PushBack(o)
 		offers = append(offers, o)
 		for st := range s.streams {
@@ -99,8 +114,8 @@ func (h *Hub) withdraw(offers []*offer) {
 	}
 }
 
-// clone keeps one handler's changes from the sender and from other handlers.
-func clone(m transport.Message) transport.Message {
+// Clone keeps one handler's changes from the sender and from other handlers.
+func Clone(m transport.Message) transport.Message {
 	m.Payload, m.Headers = bytes.Clone(m.Payload), maps.Clone(m.Headers)
 	if m.Blob != nil {
 		m.Blob = new(*m.Blob)

@@ -21,18 +21,40 @@ const (
 	gatherPause = 2 * time.Millisecond
 )
 
+// consumers are all of an engine's.
+type consumers struct {
+	mu  sync.Mutex
+	all []*consumer
+}
+
+// start opens every stream before any is read and before the relay sends. So a
+// source that stores nothing knows all its subscribers before one acknowledges.
+func (cs *consumers) start(ctx context.Context) {
+	cs.each(func(c *consumer) {
+		if stream, err := c.open(ctx, firstOpenTimeout); err == nil { // otherwise run tries again
+			c.first = stream
+		}
+	})
+}
+
+func (cs *consumers) run(ctx, stop context.Context) {
+	cs.each(func(c *consumer) { c.run(ctx, stop) })
+}
+
+func (cs *consumers) each(fn func(*consumer)) {
+	var wg sync.WaitGroup
+	cs.mu.Lock()
+	for _, c := range cs.all {
+		wg.Go(func() { fn(c) })
+	}
+	cs.mu.Unlock()
+	wg.Wait()
+}
+
 // consumer keeps a subscription's stream open.
 type consumer struct {
 	*subscription
 	first transport.Stream
-}
-
-// start subscribes before the relay sends, so that an in-process source knows
-// all of its subscribers by then. If it fails, run tries again.
-func (c *consumer) start(ctx context.Context) {
-	if stream, err := c.open(ctx, firstOpenTimeout); err == nil {
-		c.first = stream
-	}
 }
 
 func (c *consumer) open(ctx context.Context, timeout time.Duration) (transport.Stream, error) {
@@ -93,13 +115,19 @@ func (s *session) run(ctx, stop context.Context, stream transport.Stream) error 
 			return err
 		}
 		s.received = true
-		// The gates are read after the lines exist. From then on a line knows
-		// itself whether it has parked anything, so no parking can be missed.
-		fresh := s.lineUp(ctx, deliveries)
-		if !s.readGates(open, fresh) {
+		for i := range deliveries {
+			if d := &deliveries[i]; d.Err == nil {
+				d.Err = s.identify(ctx, &d.Message)
+			}
+		}
+		// The gates show what any process parked before they were read, and a line
+		// knows what it has parked since. So the lines must not end in between.
+		lines := s.expect(deliveries)
+		gated, ok := s.readGates(open, lines)
+		if !ok {
 			break
 		}
-		for _, l := range fresh {
+		for _, l := range s.lineUp(deliveries, lines, gated) {
 			s.working.Go(func() { s.work(ctx, open, l) })
 		}
 	}
@@ -122,42 +150,54 @@ func (s *session) waitForRoom(ctx context.Context) bool {
 	return false
 }
 
-// lineUp adds deliveries to their keys' lines, and returns the lines that are new.
-func (s *session) lineUp(ctx context.Context, deliveries []transport.Delivery) (fresh []*line) {
-	for i := range deliveries {
-		if d := &deliveries[i]; d.Err == nil {
-			d.Err = s.identify(ctx, &d.Message)
-		}
-	}
+// expect returns each delivery's line, which lasts until the delivery has joined it.
+func (s *session) expect(deliveries []transport.Delivery) []*line {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, d := range deliveries {
-		l := s.lines[d.Message.Key]
-		if l == nil {
-			l = &line{key: d.Message.Key}
-			if fresh, s.running = append(fresh, l), s.running+1; l.key != "" {
-				s.lines[l.key] = l
+	lines := make([]*line, len(deliveries))
+	for i := range deliveries {
+		key := deliveries[i].Message.Key
+		if lines[i] = s.lines[key]; lines[i] == nil {
+			if lines[i] = (&line{key: key}); key != "" {
+				s.lines[key] = lines[i]
 			}
 		}
-		l.queue = append(l.queue, d)
-		s.held, s.heldBytes = s.held+1, s.heldBytes+len(d.Message.Payload)
+		lines[i].expecting = true
 	}
-	return fresh
+	return lines
 }
 
 // readGates finds out which of the lines' keys have parked messages.
-func (s *session) readGates(ctx context.Context, lines []*line) bool {
+func (s *session) readGates(ctx context.Context, lines []*line) (gated map[store.Group]bool, ok bool) {
 	var groups []store.Group
 	for _, l := range lines {
 		if l.key != "" {
-			groups = append(groups, store.Group{Gate: store.Gate(l.key), Route: s.Topic})
+			groups = append(groups, s.group(l))
 		}
 	}
-	return len(groups) == 0 || s.persist(ctx, func(ctx context.Context) error {
-		gated, err := s.relay.Store.Gated(ctx, s.relay.Lane, groups)
-		for _, l := range lines {
-			l.gated = gated[store.Group{Gate: store.Gate(l.key), Route: s.Topic}]
-		}
+	ok = len(groups) == 0 || s.persist(ctx, func(ctx context.Context) (err error) {
+		gated, err = s.relay.Store.Gated(ctx, s.relay.Lane, groups)
 		return err
 	})
+	return gated, ok
+}
+
+func (s *session) group(l *line) store.Group {
+	return store.Group{Gate: store.Gate(l.key), Route: s.Topic}
+}
+
+// lineUp adds deliveries to their lines, and returns those that need a goroutine.
+func (s *session) lineUp(deliveries []transport.Delivery, lines []*line, gated map[store.Group]bool) (idle []*line) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, d := range deliveries {
+		l := lines[i]
+		if !l.running {
+			idle, s.running = append(idle, l), s.running+1
+		}
+		l.expecting, l.running = false, true
+		l.queue = append(l.queue, delivery{d, gated[s.group(l)]})
+		s.held, s.heldBytes = s.held+1, s.heldBytes+len(d.Message.Payload)
+	}
+	return idle
 }

@@ -16,9 +16,17 @@ const patience = time.Second
 // line is one key's deliveries, oldest first. One goroutine works on it.
 type line struct {
 	key string
-	// queue is guarded by the session's lock.
-	queue []transport.Delivery
-	// gated says that the key has parked messages, so that these must follow them.
+	// parked says that the line has parked messages, which later ones must follow.
+	parked bool
+
+	// The rest is guarded by the session's lock.
+	queue              []delivery
+	running, expecting bool
+}
+
+type delivery struct {
+	transport.Delivery
+	// gated says that its key had parked messages when it arrived.
 	gated bool
 }
 
@@ -29,7 +37,7 @@ func (s *session) work(ctx, open context.Context, l *line) {
 		switch {
 		case !ok:
 			return
-		case l.gated || d.Err != nil:
+		case l.parked || d.gated || d.Err != nil:
 			s.parkLine(ctx, l, s.waiting(d))
 		case s.admit(open) == nil:
 			s.handle(ctx, l, d)
@@ -38,18 +46,20 @@ func (s *session) work(ctx, open context.Context, l *line) {
 }
 
 // first returns the line's first delivery, or ends the line if it has none.
-func (s *session) first(l *line) (transport.Delivery, bool) {
+func (s *session) first(l *line) (delivery, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(l.queue) == 0 {
-		delete(s.lines, l.key)
-		s.running--
-		return transport.Delivery{}, false
+		if !l.expecting {
+			delete(s.lines, l.key)
+		}
+		l.running, s.running = false, s.running-1
+		return delivery{}, false
 	}
 	return l.queue[0], true
 }
 
-func (s *session) handle(ctx context.Context, l *line, d transport.Delivery) {
+func (s *session) handle(ctx context.Context, l *line, d delivery) {
 	done := make(chan transport.Outcome, 1)
 	go func() { done <- s.call(ctx, d.Message) }()
 	slow := time.NewTicker(patience)
@@ -64,11 +74,11 @@ func (s *session) handle(ctx context.Context, l *line, d transport.Delivery) {
 				continue
 			}
 			// The slow one is parked too, so that a crash leaves it first. Its
-			// copy comes up when the handler is done, and meets the barrier.
+			// copy is not due before the handler has timed out.
 			s.parkLine(ctx, l, store.Received{Message: d.Message, State: store.Retry, Wait: s.Timeout})
 			s.working.Go(func() {
-				<-done
-				if s.relay.Store.Expedite(ctx, s.relay.Lane, s.Topic, &d.Message) == nil {
+				handled := (<-done).Status == transport.Confirmed
+				if s.relay.Store.Expedite(ctx, s.relay.Lane, s.Topic, &d.Message, handled) == nil {
 					s.relay.Store.Wake(store.ParkedNews(s.relay.Lane))
 				}
 			})
@@ -84,7 +94,7 @@ func (s *session) crowdsOut(l *line) bool {
 	return len(l.queue) > 1 && (s.held >= s.Prefetch/2 || s.heldBytes > maxHeldBytes/2)
 }
 
-func (s *session) conclude(ctx context.Context, l *line, d transport.Delivery, outcome transport.Outcome) {
+func (s *session) conclude(ctx context.Context, l *line, d delivery, outcome transport.Outcome) {
 	switch outcome.Status {
 	case transport.Confirmed:
 		s.acknowledge(l, 1)
@@ -102,7 +112,7 @@ func (s *session) conclude(ctx context.Context, l *line, d transport.Delivery, o
 }
 
 // waiting is how a delivery that was not tried is parked.
-func (s *session) waiting(d transport.Delivery) store.Received {
+func (s *session) waiting(d delivery) store.Received {
 	if d.Err != nil {
 		return store.Received{Message: d.Message, Garbled: true, State: store.Dead, Ungate: s.Skip, Error: d.Err.Error()}
 	}
@@ -122,7 +132,7 @@ func (s *session) parkLine(ctx context.Context, l *line, first store.Received) {
 	if !s.persist(ctx, func(ctx context.Context) error { return st.ParkReceived(ctx, lane, s.Topic, parked) }) {
 		return
 	}
-	l.gated = true
+	l.parked = true
 	s.acknowledge(l, len(parked))
 	st.Wake(store.ParkedNews(lane))
 	for _, r := range parked {

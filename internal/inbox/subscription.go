@@ -16,6 +16,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/surety-tx/surety/internal/core"
+	"github.com/surety-tx/surety/internal/fanout"
 	"github.com/surety-tx/surety/internal/relay"
 	"github.com/surety-tx/surety/internal/retry"
 	"github.com/surety-tx/surety/internal/store"
@@ -49,7 +50,7 @@ type subscription struct {
 	pauses      int
 }
 
-type laneKey string
+type consumersKey struct{}
 
 // Add adds a subscription to an engine that is not yet running.
 func Add(engine *core.Engine, config Config) error {
@@ -57,31 +58,34 @@ func Add(engine *core.Engine, config Config) error {
 	if config.Rate > 0 {
 		s.limiter = rate.NewLimiter(rate.Limit(config.Rate), int(math.Ceil(min(config.Rate/50, 1e6))))
 	}
-	type routes struct {
-		sync.Mutex
-		all []relay.Route
-	}
-	lane := store.InboxLane(config.Subscriber)
-	known := core.Part(engine, laneKey(lane), func() *routes { return &routes{} })
-	known.Lock()
-	defer known.Unlock()
-	for _, route := range known.all {
-		if route.Name == config.Topic {
+	cs := core.Part(engine, consumersKey{}, func() *consumers { return &consumers{} })
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	settings := engine.Config()
+	s.relay = &relay.Relay{Store: settings.Store, Lane: store.InboxLane(config.Subscriber), History: settings.History, Logger: settings.Logger}
+	for _, other := range cs.all {
+		if other.Subscriber != s.Subscriber {
+			continue
+		}
+		if other.Topic == s.Topic {
 			return errors.New("it already takes that topic: give the second subscriber a name of its own")
 		}
+		s.relay.Routes = append(s.relay.Routes, other.route())
 	}
-	settings := engine.Config()
-	s.relay = &relay.Relay{Store: settings.Store, Lane: lane, History: settings.History, Logger: settings.Logger}
-	s.relay.Routes = append(append(s.relay.Routes, known.all...), relay.Route{
-		Name: config.Topic, Topics: []string{config.Topic}, Transport: s, Concurrency: config.Concurrency, Batch: 1,
-		Retry: config.Retry, Skip: config.Skip, // call applies the timeout and the rate
-	})
-	if err := engine.AddLane(s.relay.LeaseLane()); err != nil {
-		return err
+	s.relay.Routes = append(s.relay.Routes, s.route())
+	err := engine.AddLane(s.relay.LeaseLane())
+	if err == nil && len(cs.all) == 0 {
+		err = engine.AddTask(core.Task{Start: cs.start, Run: cs.run})
 	}
-	known.all = s.relay.Routes
-	c := &consumer{subscription: s}
-	return engine.AddTask(core.Task{Start: c.start, Run: c.run})
+	if err == nil {
+		cs.all = append(cs.all, &consumer{subscription: s})
+	}
+	return err
+}
+
+// route takes parked messages to Publish, which applies the timeout and the rate.
+func (s *subscription) route() relay.Route {
+	return relay.Route{Name: s.Topic, Topics: []string{s.Topic}, Transport: s, Concurrency: s.Concurrency, Batch: 1, Retry: s.Retry, Skip: s.Skip}
 }
 
 var errNoID = errors.New("the message has no id, so a repeat of it could not be recognised: have its producer set one, or set the subscriber's MessageID")
@@ -90,7 +94,8 @@ var errNoID = errors.New("the message has no id, so a repeat of it could not be 
 func (s *subscription) identify(ctx context.Context, m *transport.Message) error {
 	plain := m.Source == "" || m.ID == ""
 	if plain && s.FindID != nil {
-		id, err := retry.Guard(ctx, s.Timeout, func(context.Context) (string, error) { return s.FindID(*m), nil })
+		own := fanout.Clone(*m)
+		id, err := retry.Guard(ctx, s.Timeout, func(context.Context) (string, error) { return s.FindID(own), nil })
 		if err != nil {
 			return err
 		}
@@ -143,7 +148,13 @@ func (s *subscription) pauseLeft() time.Duration {
 // call runs the handler. Throttled means that the failure was not the message's.
 func (s *subscription) call(ctx context.Context, m transport.Message) transport.Outcome {
 	defer func() { <-s.slots }()
-	_, err := retry.Guard(ctx, s.Timeout, func(ctx context.Context) (struct{}, error) { return struct{}{}, s.Handle(ctx, m) })
+	_, err := retry.Guard(ctx, s.Timeout, func(ctx context.Context) (string, error) {
+		// The handler gets a copy, since m is what is parked if it fails.
+		if err := s.Handle(ctx, fanout.Clone(m)); err != nil {
+			return err.Error(), err // a nil pointer in an error panics here, under the guard
+		}
+		return "", nil
+	})
 	var storeErr *core.StoreError
 	switch {
 	case err == nil:

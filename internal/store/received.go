@@ -121,12 +121,18 @@ func (s *Store) twins(ctx context.Context, c Conn, lane, route, source, id strin
 	return seqs, err
 }
 
-// Expedite makes a received message's parked copy due now, if it has not failed.
-func (s *Store) Expedite(ctx context.Context, lane, route string, m *transport.Message) error {
+// Expedite ends the wait of a copy that was parked while its handler ran. If
+// that handled it, the lease holder has only to remove it.
+func (s *Store) Expedite(ctx context.Context, lane, route string, m *transport.Message, handled bool) error {
+	state := Retry
+	if handled {
+		state = Discarded
+	}
 	return s.tx(ctx, func(c Conn) error {
 		seqs, err := s.twins(ctx, c, lane, route, Label(m.Source, MaxName), Label(m.ID, MaxName))
-		if err == nil {
-			_, err = s.exec(ctx, c, `UPDATE {parked} {by_pk} SET due_at = {now} WHERE seq IN ? AND state = 'retry' AND failed_at IS NULL`, Replan{}, seqs)
+		if err == nil && len(seqs) > 0 {
+			_, err = s.exec(ctx, c, `UPDATE {parked} {by_pk} SET state = ?, due_at = {now} WHERE seq IN ? AND state = 'retry' AND failed_at IS NULL`,
+				Replan{}, string(state), seqs)
 		}
 		return err
 	})
