@@ -1,0 +1,230 @@
+package suretytest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/surety-tx/surety"
+	"github.com/surety-tx/surety/internal/core"
+	"github.com/surety-tx/surety/internal/executor"
+	"github.com/surety-tx/surety/internal/retry"
+	"github.com/surety-tx/surety/internal/store"
+)
+
+// fault is what goes wrong at one point of a run. Replays name it.
+type fault string
+
+const (
+	none   fault = ""
+	refuse fault = "refuse" // a step is refused for good
+	lose   fault = "lose"   // a call or commit succeeds, and reports failure
+	repeat fault = "repeat" // a copy of a call or message comes after all else
+	delay  fault = "delay"  // a message comes after all else
+	slow   fault = "slow"   // a parallel call is overtaken
+	crash  fault = "crash"
+
+	// These hit every attempt of a call.
+	down fault = "down" // it does not arrive
+	mute fault = "mute" // its reply is lost
+	late fault = "late" // it does not arrive, until after all else
+)
+
+var (
+	errRefused  = fmt.Errorf("%w: refused by suretytest", surety.ErrPermanent)
+	errNoAnswer = errors.New("no answer (a fault of suretytest)")
+)
+
+type callID struct {
+	txn  int64
+	step int
+	undo bool
+}
+
+func (p *process) write(ctx context.Context, t *executor.Txn, do func() error) error {
+	return p.pass(ctx, &waiter{work: writing, of: t.Seq, name: title(t)}, func() error {
+		if p.plot.choose(crash) == crash {
+			p.plot.strike("The process crashes before its next write, and restarts.")
+			return p.crash(ctx)
+		}
+		return do()
+	})
+}
+
+func (p *process) commit(ctx context.Context, commit func() error) error {
+	if p.life.Err() != nil {
+		return errCrashed
+	}
+	switch p.plot.choose(crash, lose) {
+	case crash:
+		p.plot.strike("The process crashes before that transaction commits, and restarts.")
+		return p.crash(ctx)
+	case lose:
+		p.plot.strike("That transaction commits, but the connection breaks before the database says so.")
+		return errors.Join(commit(), errNoAnswer)
+	default:
+		return commit()
+	}
+}
+
+func (p *process) call(ctx context.Context, t *executor.Txn, call executor.Call, do func(context.Context) error) error {
+	id, name := callID{t.Seq, call.Step, call.Undo}, callName(t, call)
+	// A refusal says that there was no effect, so only a first attempt can meet one.
+	var faults []fault
+	forward := !call.Undo && !t.TwoPhase
+	if forward && call.Signal == nil && p.firstAttempt(id) {
+		faults = append(faults, refuse)
+	}
+	switch {
+	case call.Local: // its write has passed the gate, and its commit has faults of its own
+		return p.suffer(ctx, id, name, faults, do)
+	case call.Signal != nil && call.Undo:
+		faults = nil // none of the user's code runs
+	case call.Signal != nil:
+		faults = append(faults, lose)
+	case forward:
+		faults = append(faults, lose, repeat, down, mute, late, crash)
+	default:
+		faults = append(faults, lose, repeat, crash)
+	}
+	return p.pass(ctx, &waiter{work: calling, of: t.Seq, part: call.Step, name: name}, func() error {
+		return p.suffer(ctx, id, name, faults, do)
+	})
+}
+
+func (w *world) firstAttempt(id callID) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	first := !w.attempted[id]
+	w.attempted[id] = true
+	return first
+}
+
+// suffer makes a call under its outage, or else one of the faults, or none.
+func (p *process) suffer(ctx context.Context, id callID, name string, faults []fault, do func(context.Context) error) error {
+	p.mu.Lock()
+	f, again := p.outages[id]
+	if !again {
+		if f = p.plot.choose(faults...); f == down || f == mute || f == late {
+			p.outages[id] = f
+		}
+	}
+	if f == repeat || (f == late && !again) {
+		p.stragglers = append(p.stragglers, p.straggler(ctx, name, f, do))
+	}
+	p.mu.Unlock()
+
+	switch {
+	case f == refuse:
+		p.plot.strike("%s is refused.", name)
+		return errRefused
+	case f == crash:
+		p.plot.strike("The process crashes as it calls %s, and restarts.", name)
+		return p.crash(ctx)
+	case again && f == mute:
+		_ = do(ctx) // the answer is never heard
+		return errNoAnswer
+	case again:
+		return errNoAnswer
+	case f == down:
+		p.plot.strike("%s does not reach its service, however often it is tried.", name)
+		return errNoAnswer
+	case f == late:
+		p.plot.strike("%s is held up on its way, and no retry gets through.", name)
+		return errNoAnswer
+	}
+	p.plot.tell("%s runs.", name)
+	err := p.outcome(ctx, do(ctx))
+	switch {
+	case ctx.Err() != nil:
+	case f == lose:
+		p.plot.strike("Its reply is lost.")
+		return errNoAnswer
+	case f == mute:
+		p.plot.strike("Its reply is lost, and so is that of each retry.")
+		return errNoAnswer
+	}
+	return err
+}
+
+// outcome tells of a failure of the user's code.
+func (p *process) outcome(ctx context.Context, err error) error {
+	if err != nil && !errors.Is(ctx.Err(), context.Canceled) && !errors.Is(err, errNoAnswer) && !errors.Is(err, errCrashed) {
+		p.plot.tell("It fails: %s", quote(err.Error()))
+	}
+	return err
+}
+
+// straggler returns the arrival of a call whose caller has long given up.
+func (p *process) straggler(ctx context.Context, name string, f fault, do func(context.Context) error) func() {
+	ctx = core.WithCommitHook(store.WithoutLimit(context.WithoutCancel(ctx)), nil)
+	return func() {
+		if f == late {
+			p.plot.strike("The call of %s that was held up arrives now.", name)
+		} else {
+			p.plot.strike("A copy of the call of %s arrives now.", name)
+		}
+		_, err := retry.Guard(ctx, patience, func(ctx context.Context) (struct{}, error) { return struct{}{}, do(ctx) })
+		_ = p.outcome(ctx, err) // nobody waits for the answer
+	}
+}
+
+func (w *world) landStraggler() bool {
+	w.mu.Lock()
+	if len(w.stragglers) == 0 {
+		w.mu.Unlock()
+		return false
+	}
+	land := w.stragglers[0]
+	w.stragglers = w.stragglers[1:]
+	w.mu.Unlock()
+	land()
+	return true
+}
+
+// rescue retries a stuck transaction, as an operator would once the faults are
+// over. One that is stuck more often than faults can explain is a failure.
+func (p *process) rescue(t *executor.Txn) error {
+	if p.rescues[t.Seq]++; p.rescues[t.Seq] > p.plot.struck() {
+		return fmt.Errorf("%s is stuck: %s", title(t), quote(t.Trouble()))
+	}
+	p.mu.Lock()
+	clear(p.outages)
+	p.mu.Unlock()
+	p.plot.tell("With every service back, an operator retries it.")
+	_, err := executor.Update(p.t.Context(), p.store, nil, t.TxnKey, func(t *executor.Txn) error { return t.Retry("", "suretytest") })
+	return err
+}
+
+// deliver gives the engine the broker's next message, and reports whether there was one.
+func (p *process) deliver() bool {
+	p.broker.takeIn()
+	d := p.broker.next()
+	if d == nil {
+		return false
+	}
+	if !d.seen {
+		d.seen = true
+		switch p.plot.choose(repeat, delay) {
+		case repeat:
+			p.plot.strike("The broker will deliver %s twice.", messageName(d.Topic, d.Key))
+			p.broker.repeat(d)
+		case delay:
+			p.plot.strike("The broker holds up %s.", messageName(d.Topic, d.Key))
+			d.held, d.blocks = true, true
+			return true
+		default:
+		}
+	}
+	p.streams[d.to] <- p.broker.lend(d, p.signal)
+	return true
+}
+
+func (p *process) handle(ctx context.Context, subscription int, m surety.Message) error {
+	s := p.broker.subscriptions[subscription]
+	w := &waiter{work: handling, of: int64(p.broker.rankOf(m.Source, m.ID)), part: subscription, name: fmt.Sprintf("subscriber %q", s.Name)}
+	return p.pass(ctx, w, func() error {
+		p.plot.tell("%s gets %s.", w.name, messageName(m.Topic, m.Key))
+		return p.outcome(ctx, s.Handle(ctx, m))
+	})
+}

@@ -1,0 +1,86 @@
+package suretytest
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+)
+
+// work is what a goroutine of the engine is about to do, most urgent first.
+type work int
+
+const (
+	writing work = iota
+	calling
+	handling
+)
+
+// waiter is a goroutine at the gate.
+type waiter struct {
+	work work
+	// of is its transaction's or message's number, and part its step's or
+	// subscription's. They order the waiters, whoever came first.
+	of   int64
+	part int
+	name string
+	// slow puts it behind the other calls.
+	slow bool
+
+	admitted, left chan struct{}
+}
+
+// gate holds the engine's goroutines before each write, call and handler, for
+// the scheduler to let through one at a time.
+type gate struct {
+	// changed is signalled by whatever may have brought the engine to rest.
+	changed chan struct{}
+
+	line    sync.Mutex
+	waiters []*waiter
+}
+
+func (g *gate) signal() {
+	select {
+	case g.changed <- struct{}{}:
+	default:
+	}
+}
+
+// pass runs fn when it is w's turn.
+func (g *gate) pass(ctx context.Context, w *waiter, fn func() error) error {
+	w.admitted, w.left = make(chan struct{}), make(chan struct{})
+	defer close(w.left)
+	g.line.Lock()
+	g.waiters = append(g.waiters, w)
+	g.line.Unlock()
+	g.signal()
+	select {
+	case <-w.admitted:
+		return fn()
+	case <-ctx.Done():
+		g.remove(w)
+		return ctx.Err()
+	}
+}
+
+func (g *gate) remove(w *waiter) {
+	g.line.Lock()
+	defer g.line.Unlock()
+	g.waiters = slices.DeleteFunc(g.waiters, func(other *waiter) bool { return other == w })
+}
+
+// waiting returns the waiters in the order in which they are to go.
+func (g *gate) waiting() []*waiter {
+	g.line.Lock()
+	defer g.line.Unlock()
+	return slices.SortedFunc(slices.Values(g.waiters), func(a, b *waiter) int {
+		if a.work == b.work && a.slow != b.slow {
+			if a.slow {
+				return 1
+			}
+			return -1
+		}
+		return cmp.Or(cmp.Compare(a.work, b.work), cmp.Compare(a.of, b.of), cmp.Compare(a.part, b.part))
+	})
+}

@@ -1,0 +1,250 @@
+package suretytest
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/surety-tx/surety"
+	"github.com/surety-tx/surety/internal/executor"
+	"github.com/surety-tx/surety/internal/store"
+)
+
+const (
+	// maxJumps bounds the moves of the clock in one Finish.
+	maxJumps = 1000
+	// maxMoves bounds all that the engine does in one Settle or Finish.
+	maxMoves = 100_000
+	// overshoot makes all that was put off together fall due together.
+	overshoot = time.Second
+	// patience is how long the engine may take over one move, in real time.
+	patience = time.Minute
+	// lockPatience is how long the test's SQL may wait beside a transaction.
+	lockPatience = 2 * time.Second
+)
+
+var errLocked = errors.New("it uses the database outside its transaction, and on SQLite waits for ever for that transaction's lock. " +
+	"On another database the write would stay when the transaction rolls back, and be made again: write through tx")
+
+// world is what outlasts the engine's processes.
+type world struct {
+	t             testing.TB
+	store         *store.Store
+	broker        *broker
+	registrations []func(*surety.Engine) error
+	plot          *plot
+	// contended reports whether the test's SQL runs beside the engine's.
+	contended func() bool
+
+	mu sync.Mutex
+	// outages are the faults that hit each attempt of a call.
+	outages map[callID]fault
+	// attempted are the calls that have been tried before.
+	attempted map[callID]bool
+	// stragglers are calls that are still on their way.
+	stragglers []func()
+	// rescues is how often an operator has retried a transaction.
+	rescues map[int64]int
+}
+
+func newWorld(t testing.TB, s *store.Store) *world {
+	w := &world{
+		t: t, store: s, broker: &broker{rank: map[[2]string]int{}}, contended: func() bool { return false },
+		outages: map[callID]fault{}, attempted: map[callID]bool{}, rescues: map[int64]int{},
+	}
+	if r, ok := t.(*trial); ok {
+		w.plot = r.plot
+	}
+	return w
+}
+
+func (w *world) must(err error) {
+	if w.t.Helper(); err != nil {
+		w.t.Fatal(err)
+	}
+}
+
+func (w *world) advance(d time.Duration) {
+	w.store.Advance(d)
+	if d > retryWait+overshoot {
+		w.plot.tell("The clock moves on by %s.", (d - overshoot/2).Round(min(d/10, time.Minute).Truncate(time.Second)))
+	}
+}
+
+// run starts the engine, again after each crash, until it has nothing to do.
+func (w *world) run(toTheEnd bool) error {
+	for {
+		p, err := w.start()
+		if err != nil {
+			return err
+		}
+		err = p.schedule(toTheEnd)
+		if stopErr := p.stop(); stopErr != nil {
+			return stopErr
+		}
+		if !errors.Is(err, errCrashed) {
+			return err
+		}
+	}
+}
+
+// rest is an engine that does nothing more unless the scheduler makes a move.
+type rest struct {
+	waiters []*waiter
+	txns    []*executor.Txn
+	// next is how long it is until something is due, or 0 for never.
+	next time.Duration
+}
+
+// schedule makes one move at a time, always the first that this order allows.
+func (p *process) schedule(toTheEnd bool) error {
+	for moves, jumps := 0, 0; moves < maxMoves && jumps < maxJumps; moves++ {
+		r, err := p.waitForRest()
+		if err != nil {
+			return err
+		}
+		stuck := slices.IndexFunc(r.txns, func(t *executor.Txn) bool { return t.State == executor.Stuck })
+		switch {
+		case len(r.waiters) > 0:
+			err = p.admit(r.waiters)
+		case p.deliver():
+		case !toTheEnd:
+			return nil
+		case stuck < 0 && r.next > 0:
+			jumps++
+			p.advance(r.next + overshoot)
+			p.wake()
+		case p.broker.letGo():
+		case stuck >= 0:
+			err = p.rescue(r.txns[stuck])
+		case p.landStraggler():
+			p.wake()
+		default:
+			return p.conclude(r.txns)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return errors.New("the work does not come to an end: if it is meant to go on for ever, use Advance instead of Finish")
+}
+
+func (p *process) waitForRest() (rest, error) {
+	for start, polls := time.Now(), 1; time.Since(start) < patience; polls++ {
+		if r, atRest, err := p.look(); atRest || err != nil {
+			return r, err
+		}
+		select {
+		case <-p.changed:
+		case <-p.over:
+			return rest{}, errors.New("the engine has stopped")
+		case <-time.After(time.Duration(min(polls, 20)) * time.Millisecond):
+			if polls%4 == 0 {
+				p.wake() // a write through the test's own connection wakes nobody
+			}
+		}
+	}
+	return rest{}, fmt.Errorf("the engine has been busy for %s without a step or handler to run: is a route paused, or a subscriber waiting out ErrUnavailable?", patience)
+}
+
+// look reports whether all the work that is due has reached the gate. It reads
+// the gate before the tables, so it errs only towards "not yet".
+func (p *process) look() (r rest, atRest bool, err error) {
+	r.waiters = p.waiting()
+	count := func(work work, of int64) (n int) {
+		for _, w := range r.waiters {
+			if w.work == work && (work == handling || w.of == of) {
+				n++
+			}
+		}
+		return n
+	}
+	soonest := func(wait time.Duration) {
+		if wait > 0 && (r.next == 0 || wait < r.next) {
+			r.next = wait
+		}
+	}
+	out := p.broker.unacknowledged()
+	if count(handling, 0) < out {
+		return r, false, nil
+	}
+	rows, err := p.store.UnfinishedTxns(p.t.Context())
+	if err != nil {
+		return r, false, err
+	}
+	for _, row := range rows {
+		t := executor.Decode(row)
+		r.txns = append(r.txns, t)
+		if t.DueAt == 0 || !slices.Contains(p.txnLanes, t.Lane) || count(writing, t.Seq) > 0 {
+			continue
+		}
+		calls, wait := count(calling, t.Seq), time.Duration(t.DueAt-p.store.TxnNow(&row))*time.Microsecond
+		if soonest(wait); (wait <= 0 && calls == 0) || (calls > 0 && calls < callsOf(t)) {
+			return r, false, nil
+		}
+	}
+	if len(r.waiters) > 0 && r.waiters[0].work != handling {
+		return r, true, nil // messages can wait
+	}
+	backlog, err := p.store.Backlog(p.t.Context(), p.inboxLanes)
+	soonest(backlog.Next)
+	return r, backlog.Outbound == 0 && count(handling, 0) >= backlog.Inbound+out, err
+}
+
+func callsOf(t *executor.Txn) (n int) {
+	for _, s := range t.Steps {
+		if s.Phase == executor.Calling {
+			n++
+		}
+	}
+	return n
+}
+
+// admit lets the first waiter through, and waits until it is done.
+func (p *process) admit(waiters []*waiter) error {
+	w := waiters[0]
+	if len(waiters) > 1 && w.work == calling && waiters[1].work == calling && !w.slow && p.plot.choose(slow) == slow {
+		p.plot.strike("%s is slow, and the others overtake it.", w.name)
+		w.slow = true
+		return nil
+	}
+	p.remove(w)
+	close(w.admitted)
+	tick := time.NewTicker(lockPatience / 40)
+	defer tick.Stop()
+	for start, locked := time.Now(), 0; time.Since(start) < patience; {
+		select {
+		case <-w.left:
+			return nil
+		case <-p.crashed:
+			return errCrashed
+		case <-tick.C:
+			if locked++; !p.contended() {
+				locked = 0
+			} else if locked == 40 {
+				return fmt.Errorf("%s is blocked: %w", w.name, errLocked)
+			}
+		}
+	}
+	return fmt.Errorf("%s has not returned after %s", w.name, patience)
+}
+
+// conclude names what Finish had to leave undone.
+func (p *process) conclude(unfinished []*executor.Txn) error {
+	for _, t := range unfinished {
+		if !slices.Contains(p.txnLanes, t.Lane) {
+			return fmt.Errorf("%s cannot run: give its definition to Kit.Register", title(t))
+		}
+	}
+	if p.plot == nil {
+		return nil
+	}
+	dead, err := p.store.DeadReasons(p.t.Context())
+	if err != nil {
+		return err
+	}
+	return p.plot.judgeDead(dead)
+}
