@@ -1,0 +1,111 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/surety-tx/surety"
+	"github.com/surety-tx/surety/internal/access"
+	"github.com/surety-tx/surety/internal/config"
+	"github.com/surety-tx/surety/internal/connect"
+)
+
+// A feature is a part of "surety run", with its own settings and file.
+type feature interface {
+	// flags binds flags to its settings. Each gets a SURETY_* variable too.
+	flags(l *config.Loader)
+	// configure may change p.dbOptions and p.engineOptions, which are not yet used.
+	configure(ctx context.Context, p *process) error
+	// attach adds work to p.engine or to p. The database may be down.
+	attach(ctx context.Context, p *process) error
+}
+
+func (s *settings) features() []feature {
+	return []feature{&s.Run, &s.Bucket, &s.Retention, &s.Adopt, &s.Coordinator, &s.Listen}
+}
+
+// process is what "surety run" puts together.
+type process struct {
+	settings      *settings
+	logger        *slog.Logger
+	dbOptions     surety.DBOptions
+	engineOptions surety.EngineOptions
+	// hasWork is set by a feature that is reason enough to run with no route.
+	hasWork bool
+
+	// db and engine are there from attach on.
+	db     *connect.Database
+	engine *surety.Engine
+
+	tasks    []func(context.Context) error
+	cleanups []func()
+}
+
+// start runs task beside the engine until its context ends. An error from it
+// stops the process.
+func (p *process) start(task func(context.Context) error) { p.tasks = append(p.tasks, task) }
+
+// onExit runs cleanup after all work has stopped, the last one first.
+func (p *process) onExit(cleanup func()) { p.cleanups = append(p.cleanups, cleanup) }
+
+// serve answers on address behind the guard, which lets anyone GET the open paths.
+func (p *process) serve(name, address string, handler http.Handler, open ...string) error {
+	server, err := access.Listen(address, access.Options{Token: string(p.settings.Run.Token), Open: open})
+	if errors.Is(err, access.ErrAddress) {
+		return usage(err)
+	} else if err != nil {
+		return err
+	}
+	p.onExit(server.Close)
+	p.start(func(ctx context.Context) error {
+		p.logger.Info("listening", "for", name, "address", server.Addr())
+		return server.Serve(ctx, handler, cmp.Or(p.engineOptions.ShutdownTimeout, 10*time.Second), p.logger)
+	})
+	return nil
+}
+
+func (p *process) close() {
+	for _, cleanup := range slices.Backward(p.cleanups) {
+		cleanup()
+	}
+}
+
+func (p *process) assemble(ctx context.Context) (err error) {
+	for _, f := range p.settings.features() {
+		if err := f.configure(ctx, p); err != nil {
+			return err
+		}
+	}
+	if p.db, err = p.settings.open(connect.Options{DB: p.dbOptions, MaxConnections: p.engineOptions.MaxConnections}); err != nil {
+		return err
+	}
+	p.onExit(p.db.Close)
+	if p.engine, err = surety.NewEngine(p.db.Store, p.engineOptions); err != nil {
+		return usage(err)
+	}
+	for _, f := range p.settings.features() {
+		if err := f.attach(ctx, p); err != nil {
+			return err
+		}
+	}
+	if !p.hasWork && len(p.engineOptions.Routes) == 0 {
+		return usagef("there is nothing to run: pass --to URL, a --config file with routes, or --coordinator-listen")
+	}
+	return nil
+}
+
+func (p *process) run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, task := range p.tasks {
+		group.Go(func() error { return task(ctx) })
+	}
+	group.Go(func() error { return p.engine.Run(ctx) })
+	return group.Wait()
+}

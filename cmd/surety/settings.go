@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/surety-tx/surety"
+	"github.com/surety-tx/surety/internal/config"
+	"github.com/surety-tx/surety/internal/connect"
+)
+
+// settings are all that flags, variables and the YAML file can say. Every
+// command reads the whole file, and has flags for its own part.
+type settings struct {
+	Database string `yaml:"database"`
+	Schema   string `yaml:"schema"`
+	Source   string `yaml:"source"`
+
+	Run         runSettings         `yaml:",inline"`
+	Listen      listenSettings      `yaml:",inline"`
+	Coordinator coordinatorSettings `yaml:",inline"`
+	Adopt       adoptSettings       `yaml:",inline"`
+	Bucket      bucketSettings      `yaml:",inline"`
+	Retention   retentionSettings   `yaml:",inline"`
+}
+
+// withSettings gives cmd the flags --config, --database and --schema, and those
+// that more adds. The result is filled in by the time that cmd.RunE runs. A flag
+// added to cmd itself has no variable, as befits --all or --json.
+func withSettings(cmd *cobra.Command, more ...func(*settings, *config.Loader)) *settings {
+	s, loader := &settings{}, config.NewLoader()
+	loader.Flags.StringVar(&s.Database, "database", "", "the database's `URL`: postgres://, mysql:// or sqlite:PATH")
+	loader.Flags.StringVar(&s.Schema, "schema", "", "the schema `NAME` that qualifies Surety's tables")
+	for _, add := range more {
+		add(s, loader)
+	}
+	cmd.Flags().AddFlagSet(loader.Flags)
+	cmd.PreRunE = func(*cobra.Command, []string) error { return usage(loader.Load(s)) }
+	return s
+}
+
+func (s *settings) connectOptions() connect.Options {
+	return connect.Options{DB: surety.DBOptions{Schema: s.Schema, Source: s.Source}}
+}
+
+// open checks the database's URL, and does not connect.
+func (s *settings) open(opts connect.Options) (*connect.Database, error) {
+	if s.Database == "" {
+		return nil, usagef("no database is given: pass --database URL, or set SURETY_DATABASE")
+	}
+	db, err := connect.Open(s.Database, opts)
+	if errors.Is(err, surety.ErrNotMigrated) {
+		return nil, err
+	}
+	return db, usage(err)
+}
+
+// withDatabase runs use on a database that answers and is migrated.
+func (s *settings) withDatabase(ctx context.Context, use func(*connect.Database) error) error {
+	db, err := s.open(s.connectOptions())
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	if err := db.Check(ctx); err != nil {
+		return err
+	}
+	return use(db)
+}

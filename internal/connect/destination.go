@@ -1,0 +1,79 @@
+package connect
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/surety-tx/surety/internal/endpoint"
+	"github.com/surety-tx/surety/transport"
+	"github.com/surety-tx/surety/transport/kafka"
+	"github.com/surety-tx/surety/transport/nats"
+	"github.com/surety-tx/surety/transport/rabbitmq"
+	"github.com/surety-tx/surety/transport/redis"
+	"github.com/surety-tx/surety/transport/stdout"
+	"github.com/surety-tx/surety/transport/webhook"
+)
+
+// DestinationOptions are what a destination's URL does not say.
+type DestinationOptions struct {
+	// Secret signs a webhook's requests, and Headers go with each.
+	Secret  string
+	Headers map[string]string
+	// Create makes a broker's exchange, topic or stream that is missing.
+	Create bool
+	// Stdout is where stdout: writes.
+	Stdout io.Writer
+}
+
+// go-redis has one logger for the process. What it prints is also returned.
+var silenceRedis = sync.OnceFunc(logging.Disable)
+
+// IsWebhook reports whether a destination's URL is one of HTTP.
+func IsWebhook(url string) bool { return scheme(url) == "http" || scheme(url) == "https" }
+
+// Destination checks a URL and returns its transport, for [CloseDestination] to
+// close. It does not connect.
+func Destination(url string, opts DestinationOptions) (transport.Transport, error) {
+	switch {
+	case !IsWebhook(url) && (opts.Secret != "" || len(opts.Headers) > 0):
+		return nil, errors.New("only a webhook takes a secret and headers: remove them, or use an http(s):// destination")
+	case opts.Create && (IsWebhook(url) || scheme(url) == "stdout"):
+		return nil, errors.New("only a broker has something to create: remove create")
+	case strings.EqualFold(url, "stdout:"):
+		return stdout.New(opts.Stdout), nil
+	}
+	switch scheme(url) {
+	case "http", "https":
+		return orNil(webhook.New(url, webhook.Options{Secret: opts.Secret, Headers: opts.Headers}))
+	case "amqp", "amqps":
+		return orNil(rabbitmq.New(url, rabbitmq.Options{Create: opts.Create}))
+	case "kafka":
+		return orNil(kafka.New(url, kafka.Options{Create: opts.Create}))
+	case "nats":
+		return orNil(nats.New(url, nats.Options{Create: opts.Create}))
+	case "redis", "rediss":
+		silenceRedis()
+		return orNil(redis.New(url, redis.Options{Create: opts.Create}))
+	}
+	return nil, fmt.Errorf(`URL %q: a destination starts with http(s)://, amqp(s)://, kafka://, nats:// or redis(s)://, or is "stdout:"`, endpoint.Redact(url))
+}
+
+// orNil keeps a nil pointer from becoming an interface that is not nil.
+func orNil[T transport.Transport](t T, err error) (transport.Transport, error) {
+	if err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+// CloseDestination ends a transport's connections.
+func CloseDestination(t transport.Transport) {
+	if closer, ok := t.(io.Closer); ok {
+		_ = closer.Close() // whatever was not confirmed is sent again
+	}
+}

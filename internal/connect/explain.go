@@ -1,0 +1,71 @@
+package connect
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+
+	"github.com/go-sql-driver/mysql"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/surety-tx/surety/sqldb"
+)
+
+// ErrUnreachable means that the database does not answer, which waiting may cure.
+var ErrUnreachable = errors.New("cannot reach the database")
+
+const (
+	checkLogin      = "check the user and password in the URL"
+	checkName       = "create it, or correct its name in the URL"
+	checkPrivileges = "grant the user access to it"
+	checkParameters = "correct the URL's parameters"
+	checkTLS        = "correct the URL's TLS parameters"
+)
+
+// explain turns a failure to connect into one sentence with its remedy.
+func (db *Database) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	if db.Dialect == sqldb.SQLite && !db.inner().IsConflict(err) && !errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("cannot open %s (%w): check that its folder exists and can be written to, and that the file is an SQLite database", db, err)
+	}
+	cause, remedy := diagnose(err)
+	if remedy != "" {
+		return fmt.Errorf("cannot use the database at %s (%s): %s", db, cause, remedy)
+	}
+	return fmt.Errorf("%w at %s (%s): check that it runs, and the URL's host and port", ErrUnreachable, db, cause)
+}
+
+// diagnose gives a remedy only where waiting is none.
+func diagnose(err error) (cause, remedy string) {
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return e.Message, map[string]string{
+			"28000": checkLogin, "28P01": checkLogin, "3D000": checkName, "42501": checkPrivileges,
+			"42704": checkParameters, "22023": checkParameters,
+		}[e.Code]
+	}
+	if e, ok := errors.AsType[*mysql.MySQLError](err); ok {
+		return e.Message, map[uint16]string{
+			1045: checkLogin, 1698: checkLogin, 1049: checkName, 1044: checkPrivileges, 1142: checkPrivileges,
+			1064: checkParameters, 1193: checkParameters, 1231: checkParameters, 3159: checkTLS,
+		}[e.Number]
+	}
+	if e, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return e.Err.Error(), checkTLS
+	}
+	if errors.Is(err, mysql.ErrNoTLS) {
+		return mysql.ErrNoTLS.Error(), checkTLS
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return "no answer in time", ""
+	}
+	if e, ok := errors.AsType[*net.OpError](err); ok {
+		return e.Err.Error(), ""
+	}
+	// pgx writes a line for each address that it tried.
+	return strings.Join(strings.Fields(err.Error()), " "), ""
+}

@@ -1,0 +1,57 @@
+package connect
+
+import (
+	"cmp"
+	"database/sql"
+	"strings"
+
+	"github.com/go-sql-driver/mysql"
+
+	"github.com/surety-tx/surety/internal/endpoint"
+	"github.com/surety-tx/surety/sqldb"
+)
+
+func (db *Database) openMySQL(url string, opts Options) error {
+	u, err := endpoint.Parse(url, endpoint.Syntax{
+		Schemes: []string{"mysql", "mariadb"}, Params: []string{"socket"}, ForeignParams: true, DefaultPort: "3306",
+	})
+	if err != nil {
+		return err
+	}
+	config, err := mysqlConfig(u)
+	if err != nil {
+		return err
+	}
+	connector, err := mysql.NewConnector(config)
+	if err != nil {
+		return u.Errorf("%w", err)
+	}
+	db.useSQL(sql.OpenDB(connector), sqldb.MySQL, opts)
+	return nil
+}
+
+func mysqlConfig(u *endpoint.URL) (*mysql.Config, error) {
+	if u.Path == "" || strings.Contains(u.Path, "@") {
+		return nil, u.Errorf("it names no database: write mysql://USER:PASSWORD@HOST:PORT/NAME")
+	}
+	_, query, _ := strings.Cut(u.Target(), "?")
+	// The driver takes the last slash for the start of the database's name.
+	config, err := mysql.ParseDSN("/?parseTime=true&" + strings.ReplaceAll(query, "/", "%2F"))
+	if err != nil {
+		return nil, u.Errorf("a parameter has a wrong value: use those of go-sql-driver/mysql, such as tls=true")
+	}
+	config.User, config.Passwd, config.Addr, config.DBName = u.User, u.Password, u.Hosts[0], u.Path
+	if socket, ok := u.Param("socket"); ok {
+		config.Net, config.Addr = "unix", socket
+	}
+	// Parsing took the name for the certificate from the driver's default address.
+	config.TLS = nil
+	if u.HasTLS() {
+		if config.TLS, err = u.TLS(true); err != nil {
+			return nil, err
+		}
+	}
+	config.Timeout = cmp.Or(config.Timeout, connectTimeout)
+	config.Logger = &mysql.NopLogger{} // what it would print is also returned
+	return config, nil
+}
