@@ -1,7 +1,6 @@
 package surety
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -182,11 +181,10 @@ func (s *Store) describe(ctx context.Context, m *store.Listed, body store.Body) 
 	}
 	events, err := s.inner().Events(ctx, store.MessageFilter{ID: m.ID, Lane: m.Lane, Since: m.EnqueuedAt, Until: m.EnqueuedAt + 1}, maxTimeline)
 	for _, e := range slices.Backward(events) {
-		// Another row's events are this message's too if it was replayed.
+		// A delayed or replayed message has had other numbers.
 		if e.Seq == m.Seq || m.Lane == store.Outbox && e.Topic == m.Topic && e.Key == m.Key {
 			public.Log = append(public.Log, historyEvent(&e))
 		}
 	}
-	slices.SortStableFunc(public.Log, func(a, b TimelineEvent) int { return cmp.Compare(a.At.UnixMicro(), b.At.UnixMicro()) })
 	return public, err
 }

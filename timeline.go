@@ -2,6 +2,9 @@ package surety
 
 import (
 	"cmp"
+	"context"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/surety-tx/surety/internal/store"
@@ -35,7 +38,63 @@ type TimelineEvent struct {
 	Txn     int64  `json:"txn,omitempty"`
 }
 
-const maxTimeline = 1000
+// Timeline is all that happened to something, in one service or several.
+type Timeline struct {
+	// Events is in order of time, by each database's own clock.
+	Events []TimelineEvent `json:"events"`
+	// Waiting is what has not finished. Event is its state, Detail its trouble,
+	// and At the time of its enqueueing or start.
+	Waiting []TimelineEvent `json:"waiting"`
+	// Capped means that there was more, and that the newest is shown.
+	Capped bool `json:"capped,omitempty"`
+	// Partial means that an outbox holds over 100,000 messages, and that only
+	// the newest were searched. [Store.Messages] searches them all.
+	Partial bool `json:"partial,omitempty"`
+}
+
+// The bounds of a timeline.
+const (
+	maxTimeline     = 1000
+	maxTimelineTxns = 50
+	maxFollowed     = 20
+)
+
+// Timeline tells what happened to the messages and transactions that have id as
+// their key, correlation id or ID, and to all that share their correlation ids.
+// Given other services' stores, it merges them into one story.
+func (s *Store) Timeline(ctx context.Context, id string, others ...*Store) (Timeline, error) {
+	if id == "" {
+		return Timeline{}, fmt.Errorf("%w: a timeline needs a key, or a correlation, message or transaction id", ErrInvalidFilter)
+	}
+	stories, err := newStories(ctx, append([]*Store{s}, others...))
+	if err != nil {
+		return Timeline{}, err
+	}
+	timeline := Timeline{Events: []TimelineEvent{}, Waiting: []TimelineEvent{}}
+	terms := searchTerms(id)
+	if err := stories.search(ctx, terms, &timeline); err != nil {
+		return Timeline{}, err
+	}
+	followed := slices.DeleteFunc(stories.correlations(), func(c string) bool { return slices.Contains(terms, c) })
+	if len(followed) > maxFollowed {
+		followed, timeline.Capped = followed[:maxFollowed], true
+	}
+	if len(followed) > 0 {
+		if err := stories.search(ctx, followed, &timeline); err != nil {
+			return Timeline{}, err
+		}
+	}
+	if err := stories.tell(ctx, terms[0], &timeline); err != nil {
+		return Timeline{}, err
+	}
+	for _, events := range []*[]TimelineEvent{&timeline.Events, &timeline.Waiting} {
+		slices.SortStableFunc(*events, func(a, b TimelineEvent) int { return a.At.Compare(b.At) })
+		if extra := len(*events) - maxTimeline; extra > 0 {
+			*events, timeline.Capped = (*events)[extra:], true
+		}
+	}
+	return timeline, nil
+}
 
 func messageEvent(listed *store.Listed, event string, at int64) TimelineEvent {
 	m := publicMessage(listed)

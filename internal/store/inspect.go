@@ -21,7 +21,7 @@ const (
 )
 
 // Listed is a message without its body, from whichever table has it. A row in
-// the outbox is Queued or Delayed.
+// the outbox is Queued or Delayed, and a delayed row that is due is Queued.
 type Listed struct {
 	Message
 	// Pos is its place in the history, or 0 if it is not there.
@@ -165,6 +165,9 @@ func (s *Store) parkedSelections(f *MessageFilter, shelf Shelf) (all []selection
 	for _, state := range []State{Queued, Retry, Unrouted, Delayed, Dead} {
 		rest, shown := f.routed(), "state"
 		switch blockable := state == Queued || state == Retry; {
+		case state == Delayed && (f.has(Delayed) || f.has(Queued)):
+			shown = `CASE WHEN due_at <= {now} THEN 'queued' ELSE state END`
+			rest = rest.and(!f.has(Delayed), "due_at + 0 <= {now}").and(!f.has(Queued), "due_at + 0 > {now}")
 		case !f.has(state) && (!blockable || !f.has(Blocked)):
 			continue
 		case blockable:

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"encoding/json"
-	"slices"
 )
 
 // Note says who asked for an action, and why. It is the detail of the action's
@@ -169,32 +168,4 @@ func (s *Store) SetPaused(ctx context.Context, route string, paused bool, note N
 		return err
 	})
 	return changed && err == nil, err
-}
-
-// Event is a row of the history, without its body.
-type Event struct {
-	Listed
-	Note
-}
-
-// Events returns up to limit of the history's events that a filter with an id,
-// a key or a correlation id selects, newest first. The event is the State.
-func (s *Store) Events(ctx context.Context, f MessageFilter, limit int) (events []Event, err error) {
-	if !f.isText() || !f.indexed() {
-		return nil, s.invalid
-	}
-	where := f.routed()
-	err = s.report(ctx, `SELECT pos, seq, event, lane, route, COALESCE(detail, ''), attempts, at, id, topic, COALESCE(ordering_key, ''), `+described+`
-		FROM {history} WHERE `+where.String()+` ORDER BY pos + 0 DESC LIMIT ?`, append(append([]any{Replan{}}, where.args...), limit), func(rows Rows) error {
-		var e Event
-		var event string
-		err := rows.Scan(&e.Pos, &e.Seq, &event, &e.Lane, &e.Route, &e.Error, &e.Attempts, &e.UpdatedAt,
-			&e.ID, &e.Topic, &e.Key, &e.Type, &e.CorrelationID, &e.Source, &e.DataRef, &e.EnqueuedAt, &e.Size)
-		if e.State = State(event); !slices.Contains([]string{"failed", "died"}, event) && json.Unmarshal([]byte(e.Error), &e.Note) == nil {
-			e.Error = ""
-		}
-		events = append(events, e)
-		return err
-	})
-	return events, err
 }

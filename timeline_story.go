@@ -1,0 +1,261 @@
+package surety
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/surety-tx/surety/internal/executor"
+	"github.com/surety-tx/surety/internal/store"
+)
+
+// story is what one service's store has for a timeline, each row by its number.
+type story struct {
+	store   *store.Store
+	service string
+	waiting map[int64]store.Listed
+	events  map[int64]store.Event
+	txns    map[int64]store.Txn
+}
+
+type stories []*story
+
+func newStories(ctx context.Context, stores []*Store) (all stories, err error) {
+	for i, s := range stores {
+		if s == nil {
+			return nil, errors.New("a timeline got a nil store: pass db.Store()")
+		}
+		service, err := s.inner().Source(ctx, nil)
+		if err != nil {
+			return nil, fmt.Errorf("database %d of %d: %w", i+1, len(stores), err)
+		}
+		// A source names one installation, so its second mention adds nothing.
+		if !slices.ContainsFunc(all, func(other *story) bool { return other.service == service }) {
+			all = append(all, &story{s.inner(), service, map[int64]store.Listed{}, map[int64]store.Event{}, map[int64]store.Txn{}})
+		}
+	}
+	return all, nil
+}
+
+func (all stories) search(ctx context.Context, terms []string, t *Timeline) error {
+	for _, s := range all {
+		if err := s.search(ctx, terms, t); err != nil {
+			return fmt.Errorf("service %q: %w", s.service, err)
+		}
+	}
+	return nil
+}
+
+// search reads the history after the waiting messages, which move there.
+func (s *story) search(ctx context.Context, terms []string, t *Timeline) error {
+	filter := store.MessageFilter{Any: terms, States: waitingStates, Window: maxCount}
+	for shelf := range store.HistoryShelf {
+		rows, floor, err := s.store.ListMessages(ctx, shelf, filter, 0, maxTimeline)
+		if err != nil {
+			return err
+		}
+		for _, m := range rows {
+			s.waiting[m.Seq] = m
+		}
+		t.Partial, t.Capped = t.Partial || floor != 0, t.Capped || len(rows) == maxTimeline
+	}
+	events, err := s.store.Events(ctx, filter, maxTimeline)
+	if err != nil {
+		return err
+	}
+	for _, e := range events {
+		if s.events[e.Pos] = e; slices.Contains(finalStates, e.State) {
+			delete(s.waiting, e.Seq)
+		}
+	}
+	t.Capped = t.Capped || len(events) == maxTimeline
+	for _, term := range terms {
+		for _, by := range []store.TxnFilter{{ID: term}, {CorrelationID: term}} {
+			by.Limit = maxTimelineTxns + 1
+			rows, err := s.store.ListTxns(ctx, by)
+			if err != nil {
+				return err
+			}
+			for _, row := range rows {
+				if _, known := s.txns[row.Seq]; known || len(s.txns) < maxTimelineTxns {
+					s.txns[row.Seq] = row
+				} else {
+					t.Capped = true
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// correlations returns the correlation ids that were found, newest first.
+func (all stories) correlations() []string {
+	latest := map[string]int64{}
+	for _, s := range all {
+		for _, m := range s.waiting {
+			latest[m.CorrelationID] = max(latest[m.CorrelationID], m.EnqueuedAt)
+		}
+		for _, e := range s.events {
+			latest[e.CorrelationID] = max(latest[e.CorrelationID], e.EnqueuedAt)
+		}
+		for _, txn := range s.txns {
+			latest[txn.CorrelationID] = max(latest[txn.CorrelationID], txn.CreatedAt)
+		}
+	}
+	delete(latest, "")
+	return slices.SortedFunc(maps.Keys(latest), func(a, b string) int { return cmp.Or(cmp.Compare(latest[b], latest[a]), cmp.Compare(a, b)) })
+}
+
+// thread is one message's events in one lane of one service.
+type thread struct {
+	service, handle string
+	message         store.Listed
+	events          []TimelineEvent
+}
+
+func inOrder[T any](rows map[int64]T) (sorted []T) {
+	for _, n := range slices.Sorted(maps.Keys(rows)) {
+		sorted = append(sorted, rows[n])
+	}
+	return sorted
+}
+
+func (s *story) threads(t *Timeline) (threads []*thread) {
+	type identity struct {
+		lane, id, topic, key string
+		enqueuedAt           int64
+	}
+	known := map[identity]*thread{}
+	threadOf := func(m *store.Listed) *thread {
+		id := identity{m.Lane, m.ID, m.Topic, m.Key, m.EnqueuedAt}
+		if known[id] == nil {
+			first := messageEvent(m, "received", m.EnqueuedAt)
+			if m.Lane == store.Outbox {
+				first.Event, first.Route = "enqueued", ""
+			}
+			known[id] = &thread{service: s.service, message: *m, events: []TimelineEvent{first}}
+			threads = append(threads, known[id])
+		}
+		return known[id]
+	}
+	for _, e := range inOrder(s.events) {
+		event := historyEvent(&e)
+		if event.Service = s.service; event.Kind == "route" {
+			t.Events = append(t.Events, event)
+			continue
+		}
+		th := threadOf(&e.Listed)
+		if th.events = append(th.events, event); slices.Contains(finalStates, e.State) {
+			th.handle = handleOf(&e.Listed)
+		}
+	}
+	for _, m := range inOrder(s.waiting) {
+		threadOf(&m).handle = handleOf(&m)
+		now := messageEvent(&m, string(publicState(m.State)), m.EnqueuedAt)
+		now.Service, now.Message, now.Detail, now.Attempt = s.service, handleOf(&m), m.Error, m.Attempts
+		t.Waiting = append(t.Waiting, now)
+	}
+	return threads
+}
+
+// tell lists the events with causes before their effects, which is the order
+// that remains where times are equal.
+func (all stories) tell(ctx context.Context, id string, t *Timeline) error {
+	var threads []*thread
+	for _, s := range all {
+		if err := s.tellTxns(ctx, t); err != nil {
+			return fmt.Errorf("service %q: %w", s.service, err)
+		}
+		threads = append(threads, s.threads(t)...)
+	}
+	slices.SortStableFunc(threads, func(a, b *thread) int {
+		return cmp.Or(cmp.Compare(a.message.EnqueuedAt, b.message.EnqueuedAt), cmp.Compare(a.message.Seq, b.message.Seq))
+	})
+	if extra := len(threads) - maxTimeline; extra > 0 {
+		threads, t.Capped = threads[extra:], true
+	}
+	// A receiver alone knows nothing of a message that it handled at once, but its id.
+	threads = append(threads, &thread{message: store.Listed{Message: store.Message{ID: id}}})
+	for _, th := range threads {
+		for i := range th.events {
+			th.events[i].Service, th.events[i].Message = th.service, th.handle
+		}
+	}
+	for _, s := range all {
+		if err := s.addReceipts(ctx, threads, t); err != nil {
+			return fmt.Errorf("service %q: %w", s.service, err)
+		}
+	}
+	for _, th := range threads {
+		t.Events = append(t.Events, th.events...)
+	}
+	return nil
+}
+
+// addReceipts adds the inbox's rows, which are the only trace of a message that
+// was handled at its first attempt.
+func (s *story) addReceipts(ctx context.Context, threads []*thread, t *Timeline) error {
+	byID := map[string][]*thread{}
+	for _, th := range threads {
+		id := store.Label(th.message.ID, store.MaxName)
+		byID[id] = append(byID[id], th)
+	}
+	receipts, err := s.store.Receipts(ctx, slices.Collect(maps.Keys(byID)), 2*maxTimeline)
+	t.Capped = t.Capped || len(receipts) == 2*maxTimeline
+	for _, r := range receipts {
+		if s.redate(byID[r.ID], r) {
+			continue
+		}
+		sender := func(th *thread) bool { return cmp.Or(th.message.Source, th.service) == r.Source }
+		i := slices.IndexFunc(byID[r.ID], sender)
+		th := byID[r.ID][max(i, 0)]
+		event := messageEvent(&th.message, "handled", r.At)
+		if event.Service, event.Subscriber, event.Route = s.service, r.Subscriber, ""; i < 0 {
+			event.Detail = "from " + r.Source // a receiver may have its own name for the sender
+		}
+		// A sender hears of the handling afterwards.
+		at := slices.IndexFunc(th.events, func(e TimelineEvent) bool { return !e.At.Before(event.At) && e.Event == "delivered" })
+		if at < 0 {
+			at = len(th.events)
+		}
+		th.events = slices.Insert(th.events, at, event)
+	}
+	return err
+}
+
+// redate gives the history's record of a handling, if there is one, the time of
+// the handler's own transaction, which comes before whatever that enqueued.
+func (s *story) redate(threads []*thread, r store.Receipt) bool {
+	for _, th := range threads {
+		for i, e := range th.events {
+			if e.Event == "handled" && e.Attempt > 0 && e.Service == s.service && e.Subscriber == r.Subscriber {
+				th.events[i].At = store.Time(max(r.At, th.message.EnqueuedAt))
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (s *story) tellTxns(ctx context.Context, t *Timeline) error {
+	for _, row := range inOrder(s.txns) {
+		txn := executor.Decode(row)
+		log, err := executor.Log(ctx, s.store, txn)
+		if err != nil {
+			return err
+		}
+		event := TimelineEvent{Service: s.service, Kind: txn.Kind, Name: txn.Name, ID: txn.ID, CorrelationID: txn.CorrelationID, Txn: txn.Seq}
+		if now := event; !txn.Finished() {
+			now.At, now.Event, now.Detail = store.Time(txn.CreatedAt), txn.State, txn.Trouble()
+			t.Waiting = append(t.Waiting, now)
+		}
+		for _, e := range log {
+			event.At, event.Event, event.Step, event.Detail, event.By = store.Time(e.At), e.Event, e.Step, e.Detail, e.By
+			t.Events = append(t.Events, event)
+		}
+	}
+	return nil
+}
