@@ -59,6 +59,9 @@ type Dialect struct {
 	// may still commit a row; see [Horizon]. It is empty where none exists.
 	Writers string
 
+	// XA is nil where the database has no two-phase commit.
+	XA *XADialect
+
 	// IsConflict recognises a deadlock or the like, which a retry cures.
 	IsConflict func(error) bool
 	// IsMissingTable recognises a database that is not migrated.

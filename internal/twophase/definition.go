@@ -18,8 +18,11 @@ import (
 	"github.com/surety-tx/surety/internal/store"
 )
 
-// DefaultTimeout is how long a transaction may stay undecided.
-const DefaultTimeout = 30 * time.Second
+// These bound how long a transaction may stay undecided.
+const (
+	defaultTimeout = 30 * time.Second
+	maxTimeout     = 7 * 24 * time.Hour
+)
 
 // Kind is "tcc" or "xa", and its error for a definition that cannot run.
 type Kind struct {
@@ -41,7 +44,7 @@ type Definition struct {
 
 // Define returns a definition to [Definition.Add] the given number of branches to.
 func (k Kind) Define(name string, version, branches int) Definition {
-	d := Definition{Name: name, Lane: fmt.Sprintf("%s:%s:%d", k.Name, name, version), Timeout: DefaultTimeout, kind: k, version: version}
+	d := Definition{Name: name, Lane: fmt.Sprintf("%s:%s:%d", k.Name, name, version), Timeout: defaultTimeout, kind: k, version: version}
 	d.fail(executor.CheckName(name))
 	if version < 1 || version > 1<<31-1 {
 		d.fail(errors.New("its version is out of range: count from 1"))
@@ -72,9 +75,8 @@ func (d *Definition) Add(name string, rules executor.Rules, mistake error) {
 
 // SetTimeout sets how long its transactions may stay undecided.
 func (d *Definition) SetTimeout(timeout time.Duration) {
-	const longest = 365 * 24 * time.Hour // MySQL's limit for an idle session
-	if d.Timeout = timeout; timeout <= 0 || timeout > longest {
-		d.fail(fmt.Errorf("its timeout is %s: use a positive one of up to a year, so that it ends if its caller dies", timeout))
+	if d.Timeout = timeout; timeout <= 0 || timeout > maxTimeout {
+		d.fail(fmt.Errorf("its timeout is %s: use a positive one of up to a week, so that it ends if its caller dies", timeout))
 	}
 }
 

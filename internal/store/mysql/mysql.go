@@ -51,8 +51,7 @@ func Dialect() *store.Dialect {
 		DeleteFrom: func(table string) string { return "DELETE " + table + " FROM " + table + " FORCE INDEX (PRIMARY)" },
 		Begin: func(idle time.Duration) []string {
 			return []string{
-				// MySQL has no timeout for an idle transaction, only for an idle session.
-				fmt.Sprintf("SET @surety_wait_timeout = @@session.wait_timeout, SESSION wait_timeout = %d", int(idle.Seconds())),
+				limitIdle(idle),
 				// Repeatable read locks gaps, and so would block the application's inserts.
 				"SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
 				"START TRANSACTION",
@@ -61,9 +60,16 @@ func Dialect() *store.Dialect {
 		AfterTx:        []string{"SET SESSION wait_timeout = @surety_wait_timeout"},
 		CreateSchema:   func(schema string) string { return "CREATE DATABASE IF NOT EXISTS `" + schema + "`" },
 		Migrating:      migrating,
+		XA:             xa(),
 		IsConflict:     func(err error) bool { return HasNumber(err, 1213, 1020) },
 		IsMissingTable: func(err error) bool { return HasNumber(err, 1146) || missingSchema(err) },
 	}
+}
+
+// limitIdle is undone by AfterTx. MySQL has no timeout for an idle transaction,
+// only for an idle session.
+func limitIdle(idle time.Duration) string {
+	return fmt.Sprintf("SET @surety_wait_timeout = @@session.wait_timeout, SESSION wait_timeout = %d", int(idle.Seconds()))
 }
 
 func missingSchema(err error) bool { return HasNumber(err, 1049) }

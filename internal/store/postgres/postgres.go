@@ -66,6 +66,7 @@ func Dialect() *store.Dialect {
 				WHERE relation = s.tableoid AND mode = 'RowExclusiveLock'
 					AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))
 			FROM {outbox_seq_seq} s WHERE s.is_called`,
+		XA:             xa(),
 		IsConflict:     func(err error) bool { return hasState(err, "40001", "40P01") },
 		IsMissingTable: func(err error) bool { return hasState(err, "42P01") },
 	}
