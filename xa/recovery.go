@@ -120,8 +120,8 @@ func (r *recovery) settle(ctx context.Context, xid string, t *executor.Txn) (err
 func (r *recovery) prune(ctx context.Context) error {
 	prefix, err := xidPrefix(ctx, r.config.Store)
 	for after := ""; err == nil; {
-		var receipts []store.Receipt
-		if receipts, err = r.database.Receipts(ctx, prefix, after, receiptsAtOnce); err != nil || len(receipts) == 0 {
+		var receipts []store.BranchReceipt
+		if receipts, err = r.database.BranchReceipts(ctx, prefix, after, receiptsAtOnce); err != nil || len(receipts) == 0 {
 			break
 		}
 		after, err = receipts[len(receipts)-1].XID, r.pruneSome(ctx, receipts)
@@ -129,7 +129,7 @@ func (r *recovery) prune(ctx context.Context) error {
 	return err
 }
 
-func (r *recovery) pruneSome(ctx context.Context, receipts []store.Receipt) error {
+func (r *recovery) pruneSome(ctx context.Context, receipts []store.BranchReceipt) error {
 	xids := make([]string, len(receipts))
 	for i, receipt := range receipts {
 		xids[i] = receipt.XID
@@ -149,5 +149,5 @@ func (r *recovery) pruneSome(ctx context.Context, receipts []store.Receipt) erro
 				"name", t.Name, "id", t.ID, "xid", receipt.XID)
 		}
 	}
-	return r.database.DeleteReceipts(ctx, spent)
+	return r.database.DeleteBranchReceipts(ctx, spent)
 }

@@ -127,17 +127,17 @@ func (s *Store) PreparedBranches(ctx context.Context, prefix string) (xids []str
 	return xids, err
 }
 
-// Receipt is what a branch that committed leaves behind.
-type Receipt struct {
+// BranchReceipt is what a branch that committed leaves behind.
+type BranchReceipt struct {
 	XID string
 	Age time.Duration
 }
 
-// Receipts lists, in order, those whose XID begins with prefix and follows after.
-func (s *Store) Receipts(ctx context.Context, prefix, after string, limit int) (receipts []Receipt, err error) {
+// BranchReceipts lists, in order, those whose XID begins with prefix and follows after.
+func (s *Store) BranchReceipts(ctx context.Context, prefix, after string, limit int) (receipts []BranchReceipt, err error) {
 	err = s.query(ctx, nil, `SELECT id, {now} - created_at FROM {inbox} WHERE id > ? AND id < ? AND subscriber = ?3 AND source = ?3 ORDER BY id LIMIT ?4`,
 		[]any{Replan{}, max(prefix, after), prefix + "~", receiptName, limit}, func(rows Rows) error {
-			var r Receipt
+			var r BranchReceipt
 			var micros int64
 			err := rows.Scan(&r.XID, &micros)
 			r.Age = time.Duration(micros) * time.Microsecond
@@ -147,8 +147,8 @@ func (s *Store) Receipts(ctx context.Context, prefix, after string, limit int) (
 	return receipts, err
 }
 
-// DeleteReceipts deletes receipts that nothing will ask for again.
-func (s *Store) DeleteReceipts(ctx context.Context, xids []string) error {
+// DeleteBranchReceipts deletes receipts that nothing will ask for again.
+func (s *Store) DeleteBranchReceipts(ctx context.Context, xids []string) error {
 	if len(xids) == 0 {
 		return nil
 	}
