@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/surety-tx/surety/internal/endpoint"
 )
@@ -93,7 +94,7 @@ func parseURL(raw string) (*url.URL, place, error) {
 	for _, escaped := range strings.Split(u.EscapedPath(), "/")[1:] {
 		segment, err := url.PathUnescape(escaped)
 		if err != nil || ambiguous(segment) {
-			return nil, place{}, errors.New("its path has a dot segment, an encoded slash, a backslash, a control character or double encoding, which servers read in different ways: write the path plainly")
+			return nil, place{}, errors.New("its path has a dot segment, an encoded slash, a backslash, a control character, an encoded % or invalid UTF-8, which servers read in different ways: write the path plainly")
 		}
 		p.segments = append(p.segments, segment)
 	}
@@ -105,5 +106,5 @@ func parseURL(raw string) (*url.URL, place, error) {
 func ambiguous(segment string) bool {
 	name, _, _ := strings.Cut(segment, ";")
 	return (strings.Contains(name, ".") && strings.Trim(name, ". ") == "") ||
-		strings.ContainsAny(segment, `/\%`) || strings.ContainsFunc(segment, unicode.IsControl)
+		strings.ContainsAny(segment, `/\%`) || strings.ContainsFunc(segment, unicode.IsControl) || !utf8.ValidString(segment)
 }

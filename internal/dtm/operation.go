@@ -93,7 +93,7 @@ func (r *request) rollBack(t *executor.Txn) error {
 	if check := t.Index(stepCheck); t.Kind == kindMessage && check >= 0 {
 		// An unanswered check-back keeps an operator from aborting, but the
 		// client knows what became of its own transaction.
-		t.Steps[check].Pivot = false
+		t.Steps[check].Pivot, t.Steps[check].Stuck = false, false
 	}
 	return t.Abort(cmp.Or(r.rollbackReason, "aborted by its client"), "")
 }
