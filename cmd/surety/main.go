@@ -4,8 +4,6 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -13,55 +11,39 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// commands makes every command, in the order of the help text.
+// commands makes every command.
 func commands() []*cobra.Command {
 	return []*cobra.Command{
 		migrateCommand(),
 		runCommand(),
 		adoptCommand(),
+		statusCommand(),
+		deadCommand(),
+		cancelCommand(),
+		replayCommand(),
+		pauseCommand(),
+		resumeCommand(),
+		txnCommand(),
 		versionCommand(),
 	}
 }
 
-func main() { os.Exit(execute()) }
-
-func execute() int {
+func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-
-	err := rootCommand().ExecuteContext(ctx)
-	if err == nil {
-		return 0
-	}
-	fmt.Fprintln(os.Stderr, "surety:", err)
-	if _, wrong := errors.AsType[usageError](err); wrong {
-		return 2
-	}
-	return 1
+	os.Exit(exitCode(rootCommand().ExecuteContext(ctx), os.Args[1:], os.Stderr))
 }
 
 func rootCommand() *cobra.Command {
-	root := &cobra.Command{Use: "surety", SilenceErrors: true, SilenceUsage: true}
-	for _, cmd := range commands() {
-		if cmd != nil {
-			root.AddCommand(cmd)
-		}
-	}
+	root := group("surety", "Deliver every committed message, and finish every transaction", commands()...)
+	root.Long = root.Short + `.
+
+A setting such as --database is also the variable SURETY_DATABASE and the key
+"database" in the --config file. Flags beat variables, which beat the file.`
+	root.Version = currentVersion()
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetFlagErrorFunc(explainFlag)
+	markFailures(root)
+	completeChoices(root)
 	return root
 }
-
-// usageError is a mistake in the arguments or settings: the exit code is 2.
-type usageError struct{ error }
-
-func (e usageError) Unwrap() error { return e.error }
-
-// usage marks err, which may be nil, as the user's mistake.
-func usage(err error) error {
-	if err == nil {
-		return nil
-	}
-	return usageError{err}
-}
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }

@@ -13,6 +13,7 @@ import (
 func migrateCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "migrate", Short: "Create Surety's tables or bring them up to date", Args: cobra.NoArgs}
 	s := withSettings(cmd, func(s *settings, l *config.Loader) {
+		l.FlagsOnly = true
 		l.Flags.StringVar(&s.Source, "source", "", "the `NAME` of this installation in its messages (default: generated)")
 	})
 	withJSON(cmd)

@@ -106,6 +106,20 @@ func (p *process) run(ctx context.Context) error {
 	for _, task := range p.tasks {
 		group.Go(func() error { return task(ctx) })
 	}
-	group.Go(func() error { return p.engine.Run(ctx) })
+	group.Go(func() error { return p.runEngine(ctx) })
 	return group.Wait()
+}
+
+func (p *process) runEngine(ctx context.Context) error {
+	if err := p.db.Await(ctx, p.logger); ctx.Err() != nil {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	p.logger.Info("started", "version", currentVersion(), "database", p.db.String(), "routes", len(p.engineOptions.Routes))
+	if err := p.engine.Run(ctx); err != nil {
+		return err
+	}
+	p.logger.Info("stopped")
+	return nil
 }

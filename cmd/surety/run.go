@@ -14,60 +14,62 @@ import (
 )
 
 func runCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "run", Short: "Relay messages and coordinate transactions until stopped", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use: "run", Short: "Relay messages and coordinate transactions until stopped", Args: cobra.NoArgs,
+		Example: `  surety run --database sqlite:shop.db --to stdout:
+  surety run --config surety.yaml --listen 127.0.0.1:8080`,
+	}
 	s := withSettings(cmd, func(s *settings, l *config.Loader) {
 		for _, f := range s.features() {
 			f.flags(l)
 		}
 	})
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		p := &process{settings: s, logger: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)), dbOptions: s.connectOptions().DB}
+		p := &process{settings: s, logger: s.Run.Logging.Logger(cmd.ErrOrStderr()), dbOptions: s.connectOptions().DB}
+		slog.SetDefault(p.logger) // for what a library logs by itself
 		defer p.close()
 		if err := p.assemble(cmd.Context()); err != nil {
 			return err
 		}
-		return p.run(cmd.Context())
+		err := p.run(cmd.Context())
+		if err != nil && s.Run.Logging.Format == "json" {
+			p.logger.Error("cannot go on", "error", err)
+			return errLogged
+		}
+		return err
 	}
 	return cmd
 }
 
 // runSettings are those of the engine and its routes.
 type runSettings struct {
-	To          string          `yaml:"to"`
-	MaxAttempts config.Count    `yaml:"max_attempts"`
-	RetryMin    config.Duration `yaml:"retry_min"`
-	RetryMax    config.Duration `yaml:"retry_max"`
-	SendTimeout config.Duration `yaml:"send_timeout"`
-	Lease       config.Duration `yaml:"lease"`
-	OnDead      string          `yaml:"on_dead"`
-	Token       config.Secret   `yaml:"token"`
+	Routing         config.Routing  `yaml:",inline"`
+	Logging         config.Logging  `yaml:",inline"`
+	Lease           config.Duration `yaml:"lease"`
+	ShutdownTimeout config.Duration `yaml:"shutdown_timeout"`
+	MaxConnections  config.Count    `yaml:"max_connections"`
+	Token           config.Secret   `yaml:"token"`
 }
 
 func (r *runSettings) flags(l *config.Loader) {
-	l.Flags.StringVar(&r.To, "to", "", "the destination's `URL`")
-	l.Flags.Var(&r.MaxAttempts, "max-attempts", "")
-	l.Flags.Var(&r.RetryMin, "retry-min", "")
-	l.Flags.Var(&r.RetryMax, "retry-max", "")
-	l.Flags.Var(&r.SendTimeout, "send-timeout", "")
-	l.Flags.Var(&r.Lease, "lease", "")
-	l.Flags.StringVar(&r.OnDead, "on-dead", "", "")
-	l.Secret(&r.Token, "token", "the listeners' token")
+	r.Routing.Flags(l)
+	r.Logging.Flags(l)
+	l.Flags.Var(&r.Lease, "lease", "how long a dead process keeps its work from the others (default 10s)")
+	l.Flags.Var(&r.ShutdownTimeout, "shutdown-timeout", "how long work in flight may take after SIGTERM (default 10s)")
+	l.Flags.Var(&r.MaxConnections, "max-connections", "the most connections to the database (default 16)")
+	l.Secret(&r.Token, "token", "the token that the listeners ask for")
 }
 
 func (r *runSettings) configure(_ context.Context, p *process) error {
-	p.engineOptions = surety.EngineOptions{
-		Retry: surety.RetryPolicy{MaxAttempts: int(r.MaxAttempts), Min: time.Duration(r.RetryMin), Max: time.Duration(r.RetryMax)},
-		Lease: time.Duration(r.Lease), Logger: p.logger,
-	}
-	if r.To == "" {
-		return nil
-	}
-	t, err := connect.Destination(r.To, connect.DestinationOptions{Stdout: os.Stdout})
+	routes, err := connect.Routes(&r.Routing, os.Stdout)
 	if err != nil {
 		return usage(err)
 	}
-	p.onExit(func() { connect.CloseDestination(t) })
-	p.engineOptions.Routes = []surety.Route{{Transport: t, Timeout: time.Duration(r.SendTimeout), OnDead: surety.DeadPolicy(r.OnDead)}}
+	p.onExit(func() { connect.CloseRoutes(routes) })
+	p.engineOptions = surety.EngineOptions{
+		Routes: routes, Retry: connect.RetryPolicy(r.Routing.Sending), Logger: p.logger,
+		Lease: time.Duration(r.Lease), ShutdownTimeout: time.Duration(r.ShutdownTimeout), MaxConnections: int(r.MaxConnections),
+	}
 	return nil
 }
 

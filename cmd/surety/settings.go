@@ -14,7 +14,7 @@ import (
 // settings are all that flags, variables and the YAML file can say. Every
 // command reads the whole file, and has flags for its own part.
 type settings struct {
-	Database string `yaml:"database"`
+	Database string `yaml:"database" mistaken:"db dsn database_url"`
 	Schema   string `yaml:"schema"`
 	Source   string `yaml:"source"`
 

@@ -6,8 +6,10 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -18,8 +20,13 @@ type Loader struct {
 	// Flags are the settings, each bound to a field of the struct that Load
 	// fills. A value must be able to Set what its String gives, or be a list.
 	Flags *pflag.FlagSet
+	// FlagsOnly says that the command uses no key for which it has no flag. The
+	// variables and files that the others refer to need not exist then.
+	FlagsOnly bool
 
-	path    string
+	path string
+	// own are the flags that say where settings are, and are none themselves.
+	own     []string
 	secrets []*secretSetting
 }
 
@@ -30,7 +37,7 @@ type secretSetting struct {
 
 // NewLoader returns a loader whose one flag is --config.
 func NewLoader() *Loader {
-	l := &Loader{Flags: pflag.NewFlagSet("settings", pflag.ContinueOnError)}
+	l := &Loader{Flags: pflag.NewFlagSet("settings", pflag.ContinueOnError), own: []string{"config"}}
 	l.Flags.StringVar(&l.path, "config", "", "YAML `FILE` with settings and routes")
 	return l
 }
@@ -39,7 +46,7 @@ func NewLoader() *Loader {
 // machine could read. It has the flag --NAME-file.
 func (l *Loader) Secret(value *Secret, name, what string) {
 	s := &secretSetting{name: name, value: value}
-	l.secrets = append(l.secrets, s)
+	l.secrets, l.own = append(l.secrets, s), append(l.own, name+"-file")
 	l.Flags.StringVar(&s.file, name+"-file", "", fmt.Sprintf("`FILE` with %s (or set %s)", what, variable(name)))
 }
 
@@ -51,15 +58,19 @@ func variable(flag string) string {
 func (l *Loader) Load(into any) error {
 	// The file is written over the flags' fields, so they are set again after it.
 	var overrides []func() error
-	l.Flags.VisitAll(func(f *pflag.Flag) { overrides = append(overrides, override(f)) })
+	l.Flags.VisitAll(func(f *pflag.Flag) {
+		if !slices.Contains(l.own, f.Name) {
+			overrides = append(overrides, override(f))
+		}
+	})
 	for _, s := range l.secrets {
 		overrides = append(overrides, func() error { return s.load(l.Flags.Changed(s.name + "-file")) })
 	}
 	if !l.Flags.Changed("config") {
-		l.path = os.Getenv(variable("config"))
+		l.path = cmp.Or(getenv(variable("config")), getenv(variable("config-file")))
 	}
 	if l.path != "" {
-		if err := ReadFile(l.path, into); err != nil {
+		if err := readFile(l.path, into, l.needs); err != nil {
 			return err
 		}
 	}
@@ -69,6 +80,15 @@ func (l *Loader) Load(into any) error {
 		}
 	}
 	return nil
+}
+
+// needs reports whether the value of a top-level key of the file will be used.
+func (l *Loader) needs(key string) bool {
+	name := strings.ReplaceAll(key, "_", "-")
+	if l.Flags.Lookup(name) == nil && l.Flags.Lookup(name+"-file") == nil {
+		return !l.FlagsOnly
+	}
+	return !l.Flags.Changed(name) && !l.Flags.Changed(name+"-file") && getenv(variable(name))+getenv(variable(name+"-file")) == ""
 }
 
 // override returns what gives f the value of the command line or the environment.
@@ -114,8 +134,7 @@ func (s *secretSetting) load(fileGiven bool) (err error) {
 
 // fromEnvironment returns "" for a variable that is unset or empty.
 func fromEnvironment(name string) (string, error) {
-	// A file of variables saved on Windows leaves a carriage return on each.
-	text, path := strings.TrimSpace(os.Getenv(name)), strings.TrimSpace(os.Getenv(name+"_FILE"))
+	text, path := getenv(name), getenv(name+"_FILE")
 	switch {
 	case path == "":
 		return text, nil
@@ -128,3 +147,6 @@ func fromEnvironment(name string) (string, error) {
 	}
 	return text, nil
 }
+
+// getenv trims, since a file of variables saved on Windows leaves a carriage return on each.
+func getenv(name string) string { return strings.TrimSpace(os.Getenv(name)) }

@@ -10,6 +10,9 @@ import (
 	"regexp"
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/surety-tx/surety/internal/endpoint"
 )
 
@@ -26,7 +29,7 @@ const maxFile = 1 << 20
 
 // readBounded leaves the path out of its errors: a secret may stand in its place by mistake.
 func readBounded(path string) (data []byte, err error) {
-	file, err := os.Open(path) //nolint:gosec // the user names their own file
+	file, err := os.Open(path)
 	if err == nil {
 		defer file.Close()
 		data, err = io.ReadAll(io.LimitReader(file, maxFile+1))
@@ -49,7 +52,11 @@ func readSecret(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	text := strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))
+	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return "", fmt.Errorf("%w: save the file as UTF-8", err)
+	}
+	text := strings.TrimSpace(string(data))
 	if text == "" {
 		return "", errors.New("the file is empty: write the value in it")
 	}
@@ -92,7 +99,7 @@ func resolve(ref, folder string) (string, error) {
 	case !variableName.MatchString(ref):
 		return "", errors.New("it has a ${ that starts neither ${NAME} nor ${file:PATH}: write $${ for those two characters")
 	}
-	if value := strings.TrimSpace(os.Getenv(inside)); value != "" {
+	if value := getenv(inside); value != "" {
 		return value, nil
 	}
 	return "", fmt.Errorf("the variable %s is empty or not set: set it", inside)

@@ -2,7 +2,10 @@ package config
 
 import (
 	"errors"
+	"fmt"
+	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -66,3 +69,42 @@ func (c *Count) String() string { return strconv.Itoa(int(*c)) }
 
 // Type implements [pflag.Value].
 func (*Count) Type() string { return "N" }
+
+// Rate is a setting of so many a second; zero means that it is not set.
+type Rate float64
+
+// Set implements [pflag.Value].
+func (r *Rate) Set(text string) error {
+	value, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+	if err != nil || !(value > 0) || math.IsInf(value, 0) {
+		return errors.New("it must be a number above zero with no unit or comma, such as 1000 or 0.5")
+	}
+	*r = Rate(value)
+	return nil
+}
+
+func (r *Rate) String() string { return strconv.FormatFloat(float64(*r), 'g', -1, 64) }
+
+// Type implements [pflag.Value].
+func (*Rate) Type() string { return "N" }
+
+// Choice is a setting that is one of W's words, or "" if it is not set.
+type Choice[W interface{ Words() []string }] string
+
+// Words returns the values that it can have.
+func (*Choice[W]) Words() []string { return (*new(W)).Words() }
+
+// Set implements [pflag.Value].
+func (c *Choice[W]) Set(text string) error {
+	word := strings.ToLower(strings.TrimSpace(text))
+	if !slices.Contains(c.Words(), word) {
+		return fmt.Errorf("it must be one of %s", strings.Join(c.Words(), ", "))
+	}
+	*c = Choice[W](word)
+	return nil
+}
+
+func (c *Choice[W]) String() string { return string(*c) }
+
+// Type implements [pflag.Value].
+func (c *Choice[W]) Type() string { return strings.Join(c.Words(), "|") }

@@ -8,6 +8,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 
 	"github.com/surety-tx/surety"
 	"github.com/surety-tx/surety/internal/endpoint"
+	"github.com/surety-tx/surety/internal/retry"
 	"github.com/surety-tx/surety/internal/store"
 	"github.com/surety-tx/surety/sqldb"
 )
@@ -105,6 +107,25 @@ func (db *Database) Check(ctx context.Context) error {
 		return fmt.Errorf("%s: %w", db, err)
 	}
 	return db.explain(err)
+}
+
+// Await waits until the database answers or ctx ends, and then is [Database.Check].
+func (db *Database) Await(ctx context.Context, logger *slog.Logger) error {
+	backoff := retry.Policy{Min: 100 * time.Millisecond, Max: 2 * time.Second}
+	for failures := 1; ctx.Err() == nil; failures++ {
+		err := db.Check(ctx)
+		if ctx.Err() != nil {
+			break
+		}
+		if !errors.Is(err, ErrUnreachable) {
+			return err
+		}
+		if failures == 1 || failures%30 == 0 {
+			logger.Warn("waiting for the database", "error", err)
+		}
+		retry.Sleep(ctx, backoff.Delay(failures))
+	}
+	return ctx.Err()
 }
 
 // Migrate creates Surety's tables or brings them up to date.

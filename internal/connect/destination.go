@@ -33,16 +33,15 @@ type DestinationOptions struct {
 // go-redis has one logger for the process. What it prints is also returned.
 var silenceRedis = sync.OnceFunc(logging.Disable)
 
-// IsWebhook reports whether a destination's URL is one of HTTP.
-func IsWebhook(url string) bool { return scheme(url) == "http" || scheme(url) == "https" }
+func isWebhook(url string) bool { return scheme(url) == "http" || scheme(url) == "https" }
 
 // Destination checks a URL and returns its transport, for [CloseDestination] to
 // close. It does not connect.
 func Destination(url string, opts DestinationOptions) (transport.Transport, error) {
 	switch {
-	case !IsWebhook(url) && (opts.Secret != "" || len(opts.Headers) > 0):
+	case !isWebhook(url) && (opts.Secret != "" || len(opts.Headers) > 0):
 		return nil, errors.New("only a webhook takes a secret and headers: remove them, or use an http(s):// destination")
-	case opts.Create && (IsWebhook(url) || scheme(url) == "stdout"):
+	case opts.Create && (isWebhook(url) || scheme(url) == "stdout"):
 		return nil, errors.New("only a broker has something to create: remove create")
 	case strings.EqualFold(url, "stdout:"):
 		return stdout.New(opts.Stdout), nil

@@ -43,6 +43,10 @@ func (db *Database) explain(err error) error {
 // diagnose gives a remedy only where waiting is none.
 func diagnose(err error) (cause, remedy string) {
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		// PgBouncer gives all its refusals one code.
+		if strings.Contains(e.Message, "authentication failed") {
+			return e.Message, checkLogin
+		}
 		return e.Message, map[string]string{
 			"28000": checkLogin, "28P01": checkLogin, "3D000": checkName, "42501": checkPrivileges,
 			"42704": checkParameters, "22023": checkParameters,
@@ -57,8 +61,8 @@ func diagnose(err error) (cause, remedy string) {
 	if e, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return e.Err.Error(), checkTLS
 	}
-	if errors.Is(err, mysql.ErrNoTLS) {
-		return mysql.ErrNoTLS.Error(), checkTLS
+	if errors.Is(err, mysql.ErrNoTLS) || strings.Contains(err.Error(), "server refused TLS") && !strings.Contains(err.Error(), "\n") {
+		return "the server does not offer TLS", checkTLS
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return "no answer in time", ""

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/surety-tx/surety"
+	"github.com/surety-tx/surety/internal/pick"
+	"github.com/surety-tx/surety/internal/report"
+)
+
+func deadCommand() *cobra.Command {
+	isDead := func(m surety.StoredMessage) bool { return m.State == surety.MessageDead }
+	return group("dead", "List, show, retry and discard dead letters",
+		deadListCommand(),
+		deadShowCommand(),
+		messageAction(&cobra.Command{Use: "retry ID", Short: "Give a dead letter new attempts"},
+			"retried", (*surety.Store).RetryMessages, isDead),
+		messageAction(&cobra.Command{Use: "discard ID", Short: "Give up on a dead letter, so that its key goes on"},
+			"discarded", (*surety.Store).DiscardMessages, isDead),
+	)
+}
+
+func cancelCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "cancel ID", Short: "Withdraw a message that has not gone yet"}
+	return messageAction(cmd, "cancelled", (*surety.Store).CancelMessages, func(m surety.StoredMessage) bool {
+		return !pick.IsFinal(m) && (m.Subscriber == "" || cmd.Flags().Changed("subscriber"))
+	})
+}
+
+func replayCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "replay ID", Short: "Send a message from the history again, with the same ID"}
+	return messageAction(cmd, "replayed", (*surety.Store).ReplayMessages, func(m surety.StoredMessage) bool {
+		return pick.IsFinal(m) && m.Subscriber == ""
+	})
+}
+
+func deadListCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Short: "List dead letters, or messages in another --state, newest first", Args: cobra.NoArgs}
+	selected, limit := selectMessages(cmd, surety.MessageDead), listLimit(cmd)
+	return onStore(cmd, func(store *surety.Store, _ []string) error {
+		filter := selected.get(nil)
+		filter.Limit = int(*limit)
+		list, more, err := pick.Messages(cmd.Context(), store, filter)
+		if err != nil {
+			return err
+		}
+		return showList(cmd, list, more, report.Messages)
+	})
+}
+
+func deadShowCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "show ID", Short: "Show a dead letter with its error, payload and attempts", Args: oneTarget}
+	selected := selectMessages(cmd, surety.MessageDead)
+	return onStore(cmd, func(store *surety.Store, args []string) (err error) {
+		filter := selected.get(args)
+		if filter.Handle == "" {
+			if filter.Handle, err = oneMessage(cmd, store, filter, func(surety.StoredMessage) bool { return true }); err != nil {
+				return err
+			}
+		}
+		if filter.Handle == "" && filter.State != "" {
+			return fmt.Errorf("no %s message has the ID %q: pass --state %s to look in every state", filter.State, filter.ID, anyState)
+		} else if filter.Handle == "" {
+			return fmt.Errorf("%w: nothing stored matches %q", surety.ErrMessageNotFound, filter.ID)
+		}
+		m, err := store.Message(cmd.Context(), filter.Handle)
+		if err != nil {
+			return err
+		}
+		return show(cmd, m, func(w io.Writer) { report.Message(w, m) })
+	})
+}
+
+// messageAction makes cmd run act. fits says which messages an ID can mean.
+func messageAction(
+	cmd *cobra.Command, done string,
+	act func(*surety.Store, context.Context, surety.MessageAction) (surety.ActionResult, error),
+	fits func(surety.StoredMessage) bool,
+) *cobra.Command {
+	selected, a := selectMessages(cmd, ""), actionFlags(cmd)
+	return onStore(cmd, func(store *surety.Store, args []string) (err error) {
+		filter := selected.get(args)
+		filter.Limit = int(a.limit)
+		if len(args) > 0 {
+			// With no handle, the action itself says why nothing fits.
+			if filter.Handle, err = oneMessage(cmd, store, filter, fits); err != nil {
+				return err
+			}
+			filter.Limit = 1
+		}
+		result, err := act(store, cmd.Context(), surety.MessageAction{Filter: filter, By: operator(), Reason: *a.reason, DryRun: a.dryRun})
+		return a.finish(cmd, result, err, done, "message")
+	})
+}
