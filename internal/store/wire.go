@@ -66,6 +66,8 @@ type envelope struct {
 	Blob           *transport.BlobRef
 	// Garbled says that the message could not be decoded, or had no id.
 	Garbled bool `json:",omitempty"`
+	// Fault is why an adopted table's row made no message, and so is never sent.
+	Fault string `json:",omitempty"`
 }
 
 func garbled(sealed []byte) bool {
@@ -98,6 +100,9 @@ func openEnvelope(sealed, payload []byte) (transport.Message, error) {
 	}
 	for _, header := range e.Headers {
 		m.Headers[string(header[0])] = string(header[1])
+	}
+	if e.Fault != "" {
+		return m, errors.New(e.Fault)
 	}
 	return m, err
 }
