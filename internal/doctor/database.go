@@ -159,13 +159,13 @@ func (e *exam) branches(ctx context.Context) error {
 		e.found(Problem, `find it with "surety txn list", and run an engine that has it registered or repair its participant`,
 			"a TCC or XA transaction has been unfinished for %s, and its branches hold their reservations or locks", age)
 	}
-	prepared, err := e.store.PreparedBranches(ctx, e.Old)
+	prepared, err := e.store.OldPrepared(ctx, e.Old)
 	level := Problem
 	if err == nil && len(prepared) > 0 && e.store.Dialect() == "mysql" {
 		// With no age to go by, a second look passes over those that are on their way.
 		first := prepared
 		retry.Sleep(ctx, min(e.Old, 2*time.Second))
-		prepared, err = e.store.PreparedBranches(ctx, e.Old)
+		prepared, err = e.store.OldPrepared(ctx, e.Old)
 		prepared, level = slices.DeleteFunc(prepared, func(name string) bool { return !slices.Contains(first, name) }), Warning
 	}
 	if len(prepared) > 0 {

@@ -166,10 +166,10 @@ func (s *Store) HeldPages(ctx context.Context) (int64, error) {
 	return logged - copied, err
 }
 
-// PreparedBranches returns the prepared transactions that are older than age, as
+// OldPrepared returns the prepared transactions that are older than age, as
 // a COMMIT or ROLLBACK names them. MySQL tells no age and no database: there it
 // is all of the server's.
-func (s *Store) PreparedBranches(ctx context.Context, age time.Duration) (names []string, err error) {
+func (s *Store) OldPrepared(ctx context.Context, age time.Duration) (names []string, err error) {
 	switch s.dialect.Name {
 	case "postgres":
 		return column[string](ctx, s, nil, `SELECT quote_literal(gid) FROM pg_prepared_xacts
