@@ -86,7 +86,7 @@ func Run(ctx context.Context, s *surety.Store, opts Options) Report {
 	usable := e.make(ctx, check{"schema", (*exam).schema, "the tables and indexes are up to date"})
 	for _, c := range []check{
 		{"privileges", (*exam).privileges, "every table can be read and written"},
-		{"durability", (*exam).durability, "a commit survives a crash"},
+		{"durability", (*exam).durability, "a commit on this connection survives a crash"},
 		{"plans", (*exam).plans, "no hot statement scans a large table"},
 		{"bloat", (*exam).bloat, "clean-up keeps pace"},
 		{"snapshots", (*exam).snapshots, "no old transaction holds clean-up back"},

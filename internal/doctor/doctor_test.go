@@ -18,6 +18,7 @@ import (
 	"github.com/surety-tx/surety/internal/doctor"
 	"github.com/surety-tx/surety/internal/testenv"
 	"github.com/surety-tx/surety/saga"
+	"github.com/surety-tx/surety/sqldb"
 	"github.com/surety-tx/surety/transport"
 	"github.com/surety-tx/surety/transport/local"
 	"github.com/surety-tx/surety/transport/webhook"
@@ -183,7 +184,12 @@ func TestDoctorFindsFaultsOfSQLite(t *testing.T) {
 	p.SQL.SetMaxOpenConns(1)
 	p.finds("durability", "synchronous is 1", p.runs("PRAGMA synchronous = NORMAL"))
 	p.finds("durability", "journal_mode is memory", p.runs("PRAGMA journal_mode = MEMORY"))
-	p.finds("privileges", "INSERT, UPDATE, DELETE ON surety_outbox", p.runs("PRAGMA query_only = ON"))
+	p.finds("privileges", "INSERT, UPDATE, DELETE ON surety_outbox", func() {
+		readOnly, err := sql.Open("sqlite", "file:"+strings.TrimPrefix(p.URL, "sqlite:")+"?mode=ro")
+		must(t, err)
+		t.Cleanup(func() { readOnly.Close() })
+		p.DB.DB = sqldb.New(readOnly, sqldb.SQLite)
+	})
 }
 
 func TestDoctorFindsFaultsOfTheSchema(t *testing.T) {
