@@ -63,8 +63,8 @@ func TestLateCommitIsDeliveredBeforeItsSuccessor(t *testing.T) {
 		defer tx.Rollback()
 		dbtest.Must(t, db.Enqueue(t.Context(), tx, message("k", "late")))
 		// Enough rounds for the scan's floor to move, if it wrongly would.
-		for round := range 3 {
-			db.Send(series(fmt.Sprint("round", round), 2100, 100)...)
+		for round, size := range []int{2100, 10, 10} {
+			db.Send(series(fmt.Sprint("round", round), size, 100)...)
 			awaitEmpty(t, db)
 		}
 		dbtest.Must(t, tx.Commit())

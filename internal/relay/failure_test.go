@@ -139,7 +139,7 @@ func TestOutageLongerThanAllRetriesLeavesNoDeadLetter(t *testing.T) {
 func TestMessageThatNeverGetsAnAnswerDiesWhileOthersPass(t *testing.T) {
 	each(t, func(t *testing.T, db *dbtest.DB) {
 		db.Send(message("k", "poison"))
-		relay(t, db, surety.Route{Transport: answering(noAnswer, "poison"), Retry: surety.RetryPolicy{MaxAttempts: 2}})
+		relay(t, db, surety.Route{Transport: answering(noAnswer, "poison"), Retry: surety.RetryPolicy{MaxAttempts: 2, Min: time.Second, Max: time.Second}})
 		testenv.Eventually(t, "a dead letter", func() bool {
 			db.Send(surety.Message{Topic: "orders"})
 			return parked(db, "dead") == 1

@@ -33,12 +33,15 @@ type scan struct {
 	// top is the highest row read. The floor stays at or below it, because after
 	// a crash the sequence may give out again what no committed row has used.
 	top int64
+	// census stands in for a floor that cannot follow.
+	census census
 
 	next, last, lastActive, observed, swept time.Time
 }
 
 func (s *scan) reset() {
 	s.floor, s.top, s.horizon, s.swept, s.observed = 0, 0, store.Horizon{}, time.Now(), time.Time{}
+	s.census = census{}
 }
 
 func (s *scan) wake(now time.Time) {
@@ -50,7 +53,7 @@ func (s *scan) wake(now time.Time) {
 // rewind makes the next scan find a forgotten row; 0 is none.
 func (s *scan) rewind(seq int64) {
 	if seq != 0 {
-		s.floor, s.next = min(s.floor, seq-1), time.Time{}
+		s.floor, s.next, s.census = min(s.floor, seq-1), time.Time{}, census{}
 	}
 }
 
@@ -69,6 +72,7 @@ func (s *scan) advance(start, now time.Time, rows []store.Row, limit int) {
 		reached, s.next = rows[limit-1].Seq, now
 	}
 	s.floor = max(s.floor, min(reached, s.horizon.Safe))
+	s.census.wanted = len(rows) == limit && reached-s.floor > 2*outboxWindow
 }
 
 // full says that the window has too little room for a read to be worth it.
@@ -83,13 +87,11 @@ func (p *pump) readOutbox(ctx context.Context) error {
 		s.reset()
 	}
 	var limit int
-	var except []int64
-	p.locked(func() {
+	if p.locked(func() {
 		if !p.full() {
-			limit, except = min(readBatch, outboxWindow-p.window.fromOutbox), p.window.heldAbove(s.floor)
+			limit = min(readBatch, outboxWindow-p.window.fromOutbox)
 		}
-	})
-	if limit == 0 {
+	}); limit == 0 {
 		return nil
 	}
 	if s.top > s.horizon.Safe && start.Sub(s.observed) > observeEvery {
@@ -99,7 +101,7 @@ func (p *pump) readOutbox(ctx context.Context) error {
 			p.Logger.Debug("cannot see who is writing to the outbox", "error", err)
 		}
 	}
-	rows, err := p.Store.Scan(ctx, p.active, s.floor, except, limit)
+	rows, err := p.nextRows(ctx, start, limit)
 	if err != nil {
 		return err
 	}
@@ -108,7 +110,6 @@ func (p *pump) readOutbox(ctx context.Context) error {
 		return err
 	}
 	now := time.Now()
-	s.advance(start, now, rows, limit)
 	p.locked(func() {
 		for i := range rows {
 			p.window.admit(now, &rows[i], gated)
@@ -116,6 +117,32 @@ func (p *pump) readOutbox(ctx context.Context) error {
 		p.dispatch()
 	})
 	return nil
+}
+
+func (p *pump) nextRows(ctx context.Context, start time.Time, limit int) ([]store.Row, error) {
+	s := &p.scan
+	if s.census.wanted {
+		seqs, err := p.Store.Census(ctx, p.active, s.floor, censusSize)
+		if err != nil {
+			return nil, err
+		}
+		s.census = newCensus(seqs, start, time.Now())
+	}
+	floor, counted := s.census.floor(start)
+	if !counted {
+		floor = s.floor
+	}
+	var except []int64
+	p.locked(func() { except = p.window.heldAbove(floor) })
+	rows, err := p.Store.Scan(ctx, p.active, floor, except, limit)
+	switch {
+	case err != nil:
+		return nil, err
+	case counted:
+		return s.census.take(rows, limit), nil
+	}
+	s.advance(start, time.Now(), rows, limit)
+	return rows, nil
 }
 
 func (p *pump) gatedGroups(ctx context.Context, rows []store.Row) (map[store.Group]bool, error) {

@@ -8,7 +8,7 @@ import (
 )
 
 // Scan reads the oldest outbox rows of the partitions that are above floor and
-// not among except. The floor must come from a [Horizon].
+// not among except. The floor must come from a [Horizon] or a [Store.Census].
 func (s *Store) Scan(ctx context.Context, parts Parts, floor int64, except []int64, limit int) ([]Row, error) {
 	template := `SELECT ` + outboxColumns + ` FROM {outbox} WHERE seq > ?1 AND ` + s.inParts("{part}", parts)
 	if len(except) > 0 {
@@ -29,6 +29,11 @@ func (s *Store) Scan(ctx context.Context, parts Parts, floor int64, except []int
 		return err
 	})
 	return all, err
+}
+
+// Census lists the oldest outbox rows of the partitions that are above floor.
+func (s *Store) Census(ctx context.Context, parts Parts, floor int64, limit int) ([]int64, error) {
+	return column[int64](ctx, s, nil, `SELECT seq FROM {outbox} WHERE seq > ? AND `+s.inParts("{part}", parts)+` ORDER BY seq ?`, Replan{}, floor, s.limit(limit))
 }
 
 // Finish takes delivered rows out of the outbox.
