@@ -122,7 +122,7 @@ func (t *term) renew(ctx context.Context) error {
 	renewer := t.Store.NewRenewer()
 	defer renewer.Close()
 	// The first renewal comes at once, to take its connection before the work does.
-	for pause := time.Duration(0); retry.Sleep(ctx, pause); {
+	for pause, failures := time.Duration(0), 0; retry.Sleep(ctx, pause); {
 		start := time.Now()
 		try, cancel := context.WithTimeout(ctx, t.TTL/2)
 		err := renewer.Renew(try, t.id, t.Info(), t.TTL)
@@ -131,11 +131,13 @@ func (t *term) renew(ctx context.Context) error {
 		case errors.Is(err, store.ErrFenced), !t.valid():
 			return errExpired
 		case err != nil:
-			t.Logger.Debug("could not renew the leases", "error", err)
+			if failures++; ctx.Err() == nil && retry.Noteworthy(failures) {
+				t.Logger.Warn("could not renew the leases; trying again", "error", err)
+			}
 			pause = t.TTL / (4 * renewalsPerTTL)
 		default:
 			t.extend(start)
-			pause = t.TTL / renewalsPerTTL
+			pause, failures = t.TTL/renewalsPerTTL, 0
 		}
 	}
 	return nil
@@ -144,11 +146,13 @@ func (t *term) renew(ctx context.Context) error {
 // balance keeps the leases at this member's share. Once stop has ended the
 // share is nothing, and it returns when the workers have let go of everything.
 func (t *term) balance(ctx, stop context.Context) {
-	for stop.Err() == nil {
+	for failures := 0; stop.Err() == nil; {
 		pause := t.TTL / renewalsPerTTL
 		settled, err := t.rebalance(ctx, stop)
-		if err != nil && ctx.Err() == nil {
-			t.Logger.Debug("could not balance the leases", "error", err)
+		if err == nil {
+			failures = 0
+		} else if failures++; ctx.Err() == nil && stop.Err() == nil && retry.Noteworthy(failures) {
+			t.Logger.Warn("could not take a share of the leases; trying again", "error", err)
 		}
 		if !settled {
 			pause = min(pause, handoverPoll)
