@@ -24,6 +24,8 @@ func commands() []*cobra.Command {
 		pauseCommand(),
 		resumeCommand(),
 		txnCommand(),
+		timelineCommand(),
+		doctorCommand(),
 		versionCommand(),
 	}
 }

@@ -13,9 +13,15 @@ import (
 	"github.com/surety-tx/surety/internal/store"
 )
 
-func (e *exam) schema(ctx context.Context) error {
-	meta, err := e.store.Check(ctx)
+func (e *exam) schema(ctx context.Context) (err error) {
+	var meta store.Meta
 	var missing []string
+	if e.Connect != nil {
+		err = e.Connect(ctx)
+	}
+	if err == nil {
+		meta, err = e.store.Check(ctx)
+	}
 	if err == nil {
 		missing, err = e.store.Missing(ctx)
 	}

@@ -52,6 +52,9 @@ type Destination struct {
 // Options say what to check. The zero value is usable.
 type Options struct {
 	Destinations []Destination
+	// Connect, if not nil, runs first, to say better than a driver why the
+	// database cannot be used.
+	Connect func(context.Context) error
 	// Old is the age from which a snapshot, a branch or a backlog is a finding.
 	// The default is 5 minutes.
 	Old time.Duration
