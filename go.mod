@@ -19,6 +19,8 @@ require (
 	modernc.org/sqlite v1.63.0
 )
 
+require golang.org/x/tools v0.53.0 // indirect
+
 require (
 	filippo.io/edwards25519 v1.2.0 // indirect
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect

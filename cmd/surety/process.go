@@ -117,6 +117,7 @@ func (p *process) runEngine(ctx context.Context) error {
 		return err
 	}
 	p.logger.Info("started", "version", currentVersion(), "database", p.db.String(), "routes", len(p.engineOptions.Routes))
+	defer context.AfterFunc(ctx, func() { p.logger.Info("stopping; work in flight may finish") })()
 	if err := p.engine.Run(ctx); err != nil {
 		return err
 	}

@@ -44,8 +44,10 @@ func (db *Database) explain(err error) error {
 func diagnose(err error) (cause, remedy string) {
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
 		// PgBouncer gives all its refusals one code.
-		if strings.Contains(e.Message, "authentication failed") {
+		if e.Code == "08P01" && strings.Contains(e.Message, "authentication failed") {
 			return e.Message, checkLogin
+		} else if e.Code == "08P01" && (strings.HasSuffix(e.Message, "does not exist") || strings.HasPrefix(e.Message, "no such database")) {
+			return e.Message, checkName
 		}
 		return e.Message, map[string]string{
 			"28000": checkLogin, "28P01": checkLogin, "3D000": checkName, "42501": checkPrivileges,
