@@ -89,11 +89,7 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.ArbitraryArgs}
 	// The flags are those of the command that was meant.
 	cmd.FParseErrWhitelist.UnknownFlags = true
-	for _, sub := range commands {
-		if sub != nil {
-			cmd.AddCommand(sub)
-		}
-	}
+	cmd.AddCommand(commands...)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		var names []string
 		for _, sub := range cmd.Commands() {
