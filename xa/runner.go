@@ -102,9 +102,10 @@ func (r *runner) keep(xid string, branch prepared) {
 	}
 }
 
-// close ends the branches that the executor did not ask for. They are left if
-// the deadline won while this caller was still preparing them.
-func (r *runner) close(ctx context.Context, rolledBack bool) {
+// close lets go of the branches that the executor did not ask for. If the
+// transaction was compensated while this caller was still preparing them, it never
+// will, so they are rolled back here.
+func (r *runner) close(ctx context.Context, compensated bool) {
 	r.mu.Lock()
 	left := r.prepared
 	r.prepared, r.closed = nil, true
@@ -112,7 +113,7 @@ func (r *runner) close(ctx context.Context, rolledBack bool) {
 	ctx, cancel := context.WithTimeout(ctx, endTimeout)
 	defer cancel()
 	for xid, branch := range left {
-		if rolledBack {
+		if compensated {
 			_, _ = branch.end(ctx, xid, false) // recovery tries again
 		} else {
 			branch.leave()

@@ -78,7 +78,7 @@ func Run[S any](ctx context.Context, engine *surety.Engine, d *Definition[S], id
 		return err
 	}
 	result, err := d.shared.Run(ctx, engine, t)
-	r.close(ctx, err == nil && !result.Committed)
+	r.close(ctx, result.Status == surety.TxnCompensated)
 	return Result(result), err
 }
 
