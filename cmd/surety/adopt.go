@@ -2,8 +2,12 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
+	"net/url"
+	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -11,6 +15,7 @@ import (
 	"github.com/surety-tx/surety/internal/config"
 	"github.com/surety-tx/surety/internal/core"
 	"github.com/surety-tx/surety/internal/store"
+	"github.com/surety-tx/surety/sqldb"
 )
 
 // adoptSettings is the [feature] that takes over an application's outbox tables.
@@ -62,19 +67,40 @@ that has the table already, that config is checked and shown instead.`,
 		if *limit < 0 || *limit > maxPreviews {
 			return usagef("--limit is %d: use 0 to %d", *limit, maxPreviews)
 		}
-		db, err := s.open(s.connectOptions())
+		db, done, err := openUntouched(cmd.Context(), s)
 		if err != nil {
 			return err
 		}
-		defer db.Close()
-		if err := db.Check(cmd.Context()); err != nil && !errors.Is(err, store.ErrNotMigrated) {
-			return err
-		}
-		report, err := adopt.Inspect(cmd.Context(), (*store.Store)(db.Store), args[0], s.Adopt.Tables, *limit)
+		defer done()
+		report, err := adopt.Inspect(cmd.Context(), db, args[0], s.Adopt.Tables, *limit)
 		if err != nil {
 			return misfitIsUsage(fmt.Errorf("adopt %q: %w", args[0], err))
 		}
 		return show(cmd, report, report.Print)
 	}
 	return cmd
+}
+
+// openUntouched opens a database that need not be migrated. An SQLite file gets
+// a connection of its own, since the usual one changes its journal mode.
+func openUntouched(ctx context.Context, s *settings) (_ *store.Store, done func(), err error) {
+	db, err := s.open(s.connectOptions())
+	if err != nil {
+		return nil, nil, err
+	}
+	if db.Dialect == sqldb.SQLite {
+		db.Close()
+		_, path, _ := strings.Cut(s.Database, ":")
+		uri := url.URL{Path: filepath.ToSlash(strings.TrimPrefix(path, "//"))}
+		pool, err := sql.Open("sqlite", "file:"+uri.EscapedPath()+"?mode=ro&_pragma=busy_timeout(30000)")
+		if err != nil {
+			return nil, nil, err
+		}
+		return (*store.Store)(sqldb.New(pool, sqldb.SQLite).With(s.connectOptions().DB).Store()), func() { _ = pool.Close() }, nil
+	}
+	if err := db.Check(ctx); err != nil && !errors.Is(err, store.ErrNotMigrated) {
+		db.Close()
+		return nil, nil, err
+	}
+	return (*store.Store)(db.Store), db.Close, nil
 }

@@ -82,6 +82,8 @@ func (g *guess) guessMessage() error {
 		g.Topic, g.Headers = "outbox.event."+aggregate, map[string]string{"id": placeholder(g.ID[0])}
 	} else if g.Topic == "" {
 		g.Topic = cmp.Or(g.Type, strings.ReplaceAll(g.table.Name, "<", "<<")+".event")
+	}
+	if g.placeholder("topic") == "" {
 		g.note("The table has no topic column, so the topic is a guess. Set it to what your consumers read today.")
 	}
 	return nil

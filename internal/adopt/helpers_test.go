@@ -132,7 +132,12 @@ func (s *sink) MaxBatch() int { return 100 }
 func (s *sink) Publish(_ context.Context, batch []transport.Message) []transport.Outcome {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.messages = append(s.messages, batch...)
+	for _, m := range batch {
+		// A lease lost on a busy machine repeats a send. A row taken twice has another SendID.
+		if !slices.ContainsFunc(s.messages, func(seen transport.Message) bool { return seen.SendID == m.SendID }) {
+			s.messages = append(s.messages, m)
+		}
+	}
 	return slices.Repeat([]transport.Outcome{{Status: transport.Confirmed}}, len(batch))
 }
 

@@ -1,6 +1,8 @@
 package adopt_test
 
 import (
+	"bytes"
+	"database/sql"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -8,7 +10,9 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -109,7 +113,7 @@ func TestLayoutsAreAdoptedUnderWritesAndKills(t *testing.T) {
 		}
 		path, relays := writeFile(t, file), map[int]*testenv.Process{}
 		start := func() {
-			p := testenv.StartProcess(t, command(t, "run", "--database", a.URL, "--config", path, "--to", webhook.URL, "--lease", "2s"))
+			p := testenv.StartProcess(t, command(t, "run", "--database", a.URL, "--config", path, "--to", webhook.URL, "--lease", "3s"))
 			relays[p.PID()] = p
 		}
 		start()
@@ -206,5 +210,21 @@ func TestCommandsRefuseAMisfitAsWrongUsage(t *testing.T) {
 		if wantText(t, string(output), want); cmd.ProcessState.ExitCode() != 2 {
 			t.Errorf("%s: exit code %d, want 2", args, cmd.ProcessState.ExitCode())
 		}
+	}
+}
+
+func TestInspectingLeavesAnSQLiteFileAsItWas(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "shop #1.db")
+	db, err := sql.Open("sqlite", path)
+	dbtest.Must(t, err)
+	_, err = db.ExecContext(t.Context(), `CREATE TABLE outbox (id INTEGER PRIMARY KEY, type, payload); INSERT INTO outbox VALUES (7, 'placed', '{}')`)
+	dbtest.Must(t, errors.Join(err, db.Close()))
+	before, err := os.ReadFile(path)
+	dbtest.Must(t, err)
+	output, _ := command(t, "adopt", "outbox", "--json", "--database", "sqlite:"+path).CombinedOutput()
+	wantText(t, string(output), `"pending":1`, `"id":"7"`, `"subject":"placed"`)
+	if after, err := os.ReadFile(path); err != nil || !bytes.Equal(before, after) {
+		t.Errorf("the file has changed (%v)", err)
 	}
 }

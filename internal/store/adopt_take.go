@@ -70,8 +70,8 @@ func (s *Store) markRows(ctx context.Context, c Conn, a *Adoption, set []Assignm
 	return err
 }
 
-// buryRow makes a dead letter of a row. It holds back no key: its place among
-// the key's messages is unknown, and no retry can send it.
+// buryRow makes a dead letter of a row. It has no key, so that it holds none
+// back even if it is retried: its place among the key's messages is unknown.
 func (s *Store) buryRow(ctx context.Context, c Conn, a *Adoption, dead *Adopted) error {
 	row := []AppRow{dead.Row}
 	sealed, err := s.sealRow(ctx, c, a, dead)
@@ -91,11 +91,11 @@ func (s *Store) buryRow(ctx context.Context, c Conn, a *Adoption, dead *Adopted)
 	}
 	// The database copies the payload, so it is kept whole however large it is.
 	insert := sqlText(`INSERT INTO `, s.macro("parked"), ` (enqueued_at, ready_at, failed_at, lane, route, state, attempts, seq, part,
-		error, id, source, topic, ordering_key, type, correlation_id, envelope, payload_bytes)
+		error, id, source, topic, type, correlation_id, envelope, payload_bytes)
 		SELECT `, s.macro("now"), `, `, s.macro("now"), `, `, s.macro("now"), `, 'outbox', '', 'dead', 0, `)
 	for _, value := range []any{
 		seq, s.PartOf(id), Clip(dead.Fault, MaxError), id, dead.Source, Label(dead.Topic, MaxName),
-		orNull(Gate(dead.Key)), orNull(Label(dead.Type, MaxName)), orNull(Label(dead.CorrelationID, MaxName)), sealed,
+		orNull(Label(dead.Type, MaxName)), orNull(Label(dead.CorrelationID, MaxName)), sealed,
 	} {
 		insert = insert.with(value).then(", ")
 	}
