@@ -12,13 +12,18 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 )
 
 // Files are the paths of a CA, and of a certificate from it with its key. The
 // certificate serves for 127.0.0.1 and for a client named surety.
-type Files struct{ CA, Cert, Key string }
+type Files struct {
+	CA, Cert, Key string
+	// Bundle holds the key and then the certificate, as Kafka wants them.
+	Bundle string
+}
 
 // Query returns the URL parameters that name the files.
 func (f Files) Query() string {
@@ -34,10 +39,13 @@ func Write(t testing.TB, dir string) Files {
 			t.Fatal(err)
 		}
 	}
-	write := func(name, kind string, der []byte, err error) string {
+	encode := func(kind string, der []byte, err error) []byte {
 		check(err)
+		return pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})
+	}
+	write := func(name string, parts ...[]byte) string {
 		path := filepath.Join(dir, name)
-		check(os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o644))
+		check(os.WriteFile(path, slices.Concat(parts...), 0o644))
 		return path
 	}
 	caKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -55,12 +63,14 @@ func Write(t testing.TB, dir string) Files {
 		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, KeyUsage: x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}
-	var files Files
 	der, err := x509.CreateCertificate(rand.Reader, ca, ca, caKey.Public(), caKey)
-	files.CA = write("ca.pem", "CERTIFICATE", der, err)
+	caPEM := encode("CERTIFICATE", der, err)
 	der, err = x509.CreateCertificate(rand.Reader, leaf, ca, key.Public(), caKey)
-	files.Cert = write("cert.pem", "CERTIFICATE", der, err)
+	certPEM := encode("CERTIFICATE", der, err)
 	der, err = x509.MarshalPKCS8PrivateKey(key)
-	files.Key = write("key.pem", "PRIVATE KEY", der, err)
-	return files
+	keyPEM := encode("PRIVATE KEY", der, err)
+	return Files{
+		CA: write("ca.pem", caPEM), Cert: write("cert.pem", certPEM), Key: write("key.pem", keyPEM),
+		Bundle: write("bundle.pem", keyPEM, certPEM),
+	}
 }

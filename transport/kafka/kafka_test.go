@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/surety-tx/surety/internal/testcert"
 	"github.com/surety-tx/surety/internal/testenv"
 	"github.com/surety-tx/surety/transport"
 	bt "github.com/surety-tx/surety/transport/internal/brokertest"
@@ -116,14 +117,14 @@ func TestMissingTopicIsCreatedOnlyOnRequest(t *testing.T) {
 
 func TestSASLMechanismsOverTLS(t *testing.T) {
 	t.Parallel()
-	pem := bt.Certificate(t, t.TempDir())
-	pair, err := tls.LoadX509KeyPair(pem, pem)
+	files := testcert.Write(t, t.TempDir())
+	pair, err := tls.LoadX509KeyPair(files.Cert, files.Key)
 	bt.Check(t, err)
 	for _, mechanism := range []string{"plain", "scram-sha-256", "scram-sha-512"} {
 		_, url := fake(t, kfake.TLS(&tls.Config{Certificates: []tls.Certificate{pair}}),
 			kfake.EnableSASL(), kfake.Superuser(strings.ToUpper(mechanism), "app", "p@ss"))
 		url = fmt.Sprintf("%s?create=true&tls=true&sasl=%s", strings.Replace(url, "//", "//app:p%40ss@", 1), mechanism)
-		bt.Send(t, open(t, url+"&tls_ca="+pem), "orders", "", "first")
+		bt.Send(t, open(t, url+"&tls_ca="+files.CA), "orders", "", "first")
 		bt.WantError(t, open(t, url).Ping(bt.Context(t)), "certificate")
 	}
 }
@@ -131,21 +132,21 @@ func TestSASLMechanismsOverTLS(t *testing.T) {
 func TestRealBrokerWithMutualTLSAndSCRAM(t *testing.T) {
 	t.Parallel()
 	server, secure := testenv.NewServer(t, "kafka"), testenv.FreeAddr(t)
-	pem := bt.Certificate(t, server.Dir)
+	files := testcert.Write(t, server.Dir)
 	var port int
 	_, err := fmt.Sscanf(server.URL, "kafka://127.0.0.1:%d", &port)
 	bt.Check(t, err)
 	server.Configure(
 		fmt.Sprintf("listeners=PLAINTEXT://127.0.0.1:%d,CONTROLLER://127.0.0.1:%d,SASL_SSL://%s", port, port+1, secure),
 		"listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
-		"ssl.keystore.type=PEM", "ssl.keystore.location="+pem, "ssl.truststore.type=PEM", "ssl.truststore.location="+pem,
+		"ssl.keystore.type=PEM", "ssl.keystore.location="+files.Bundle, "ssl.truststore.type=PEM", "ssl.truststore.location="+files.CA,
 		"listener.name.sasl_ssl.ssl.client.auth=required", "sasl.enabled.mechanisms=SCRAM-SHA-512",
 		"listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;")
 	server.Start()
 	addUser(t, server.URL, "app", "secret")
 
 	url := func(password string) string {
-		return fmt.Sprintf("kafka://app:%s@%s?create=true&sasl=scram-sha-512&tls=true&tls_ca=%[3]s&tls_cert=%[3]s&tls_key=%[3]s", password, secure, pem)
+		return fmt.Sprintf("kafka://app:%s@%s?create=true&sasl=scram-sha-512&tls=true&%s", password, secure, files.Query())
 	}
 	tr := open(t, url("secret"))
 	testenv.Eventually(t, "the new user", func() bool { return tr.Ping(bt.Context(t)) == nil })

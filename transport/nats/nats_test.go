@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/surety-tx/surety/internal/cutproxy"
+	"github.com/surety-tx/surety/internal/testcert"
 	"github.com/surety-tx/surety/internal/testenv"
 	"github.com/surety-tx/surety/transport"
 	bt "github.com/surety-tx/surety/transport/internal/brokertest"
@@ -87,17 +88,17 @@ func TestOwnConnectionIsUsedAndLeftOpen(t *testing.T) {
 func TestMutualTLSWithPasswordOrNKey(t *testing.T) {
 	t.Parallel()
 	server := testenv.NewServer(t, "nats")
-	pem, seedFile := bt.Certificate(t, server.Dir), filepath.Join(t.TempDir(), "seed")
+	files, seedFile := testcert.Write(t, server.Dir), filepath.Join(t.TempDir(), "seed")
 	user, err := nkeys.CreateUser()
 	bt.Check(t, err)
 	seed, _ := user.Seed()
 	public, _ := user.PublicKey()
 	bt.Check(t, os.WriteFile(seedFile, seed, 0o600))
-	server.Configure(fmt.Sprintf(`tls { cert_file: %[1]q, key_file: %[1]q, ca_file: %[1]q, verify: true, timeout: 30 }`, pem),
+	server.Configure(fmt.Sprintf(`tls { cert_file: %q, key_file: %q, ca_file: %q, verify: true, timeout: 30 }`, files.Cert, files.Key, files.CA),
 		fmt.Sprintf(`authorization { timeout: 30, users: [{user: app, password: "p@ss"}, {nkey: %s}] }`, public))
 	server.Start()
 	as := func(userinfo string) string {
-		return strings.Replace(server.URL, "//", "//"+userinfo, 1) + fmt.Sprintf("?create=true&tls=true&tls_ca=%[1]s&tls_cert=%[1]s&tls_key=%[1]s", pem)
+		return strings.Replace(server.URL, "//", "//"+userinfo, 1) + "?create=true&tls=true&" + files.Query()
 	}
 
 	bt.Send(t, open(t, as("app:p%40ss@")), "orders", "", "first")

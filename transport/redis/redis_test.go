@@ -8,6 +8,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/surety-tx/surety/internal/cutproxy"
+	"github.com/surety-tx/surety/internal/testcert"
 	"github.com/surety-tx/surety/internal/testenv"
 	"github.com/surety-tx/surety/internal/wire"
 	"github.com/surety-tx/surety/transport"
@@ -82,13 +83,13 @@ func TestEntryIsInTheDatabaseAndUnderThePrefix(t *testing.T) {
 func TestMutualTLSWithAUser(t *testing.T) {
 	t.Parallel()
 	server, secure := testenv.NewServer(t, "redis"), testenv.FreeAddr(t)
-	pem := bt.Certificate(t, server.Dir)
+	files := testcert.Write(t, server.Dir)
 	_, port, _ := net.SplitHostPort(secure)
-	server.Configure("tls-port "+port, "tls-cert-file "+pem, "tls-key-file "+pem, "tls-ca-cert-file "+pem,
+	server.Configure("tls-port "+port, "tls-cert-file "+files.Cert, "tls-key-file "+files.Key, "tls-ca-cert-file "+files.CA,
 		"user default off", "user app on >p@ss ~orders +@stream +@scripting +@connection +time")
 	server.Start()
 	as := func(userinfo string) *redis.Transport {
-		return open(t, fmt.Sprintf("rediss://%s@%s?create=true&tls_ca=%[3]s&tls_cert=%[3]s&tls_key=%[3]s", userinfo, secure, pem))
+		return open(t, fmt.Sprintf("rediss://%s@%s?create=true&%s", userinfo, secure, files.Query()))
 	}
 
 	tr := as("app:p%40ss")

@@ -69,7 +69,7 @@ func NewReceiver(opts ReceiverOptions) (*Receiver, error) {
 }
 
 // Subscribe opens a stream. From then on, every request for the topic waits for
-// this subscriber, so open all streams before serving.
+// this subscriber, so open all streams before acknowledging on any, as an engine does.
 func (r *Receiver) Subscribe(ctx context.Context, sub transport.Subscription) (transport.Stream, error) {
 	if r.topic != "" && sub.Topic != r.topic {
 		return nil, fmt.Errorf("this webhook receiver has only topic %q: subscribe to that, not to %q", r.topic, sub.Topic)

@@ -43,7 +43,9 @@ func (q *queue) send(key string, ids ...string) {
 }
 
 func (q *queue) put(m transport.Message, decodeErr error) {
-	q.set(func() { q.entries = append(q.entries, &entry{Delivery: transport.Delivery{Message: m, Err: decodeErr}}) })
+	q.set(func() {
+		q.entries = append(q.entries, &entry{Delivery: transport.Delivery{Message: m, Err: decodeErr}})
+	})
 }
 
 func (q *queue) set(change func()) {
