@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/surety-tx/surety/internal/core"
+	"github.com/surety-tx/surety/internal/offload"
 	"github.com/surety-tx/surety/internal/store"
 )
 
@@ -20,13 +21,17 @@ type DBOptions struct {
 	// Source names this installation in the messages that it sends. The first
 	// [DB.Migrate] stores it, or a generated one, for good.
 	Source string
+	// Bucket takes large payloads, and gives them back to subscribers. Producers,
+	// relays and consumers need the same one. It stays the caller's to close.
+	Bucket *Bucket
 }
 
 func (db *DB[T]) core() *core.DB[T] { return (*core.DB[T])(db) }
 
-// With returns a DB on the same connections with the given settings.
+// With returns a DB on the same connections with the given settings, in
+// place of all that it had.
 func (db *DB[T]) With(opts DBOptions) *DB[T] {
-	return (*DB[T])(db.core().With(core.Options(opts)))
+	return (*DB[T])(db.core().With(core.Options{Schema: opts.Schema, Source: opts.Source, Bucket: opts.Bucket.inner()}))
 }
 
 // Store returns the part of the DB that needs no transaction of the caller's.
@@ -47,18 +52,24 @@ func (db *DB[T]) InTx(ctx context.Context, fn func(ctx context.Context, tx T) er
 
 // Enqueue writes messages in tx, in one round trip. They are delivered if and
 // only if tx commits. If any of them is invalid, none is written.
+//
+// With a bucket, large payloads are stored there first. If it is down, one that
+// is too large for a row is [ErrUnavailable], and the transaction can go on.
 func (db *DB[T]) Enqueue(ctx context.Context, tx T, messages ...Message) error {
 	conn, err := db.core().Conn(tx)
 	if err != nil {
 		return err
 	}
+	s := db.core().Store()
 	rows := make([]store.NewMessage, len(messages))
 	for i, m := range messages {
-		if rows[i], err = m.row(ctx); err != nil {
+		if rows[i], err = m.row(ctx, s.Bucket()); err != nil {
 			return err
 		}
 	}
-	s := db.core().Store()
+	if err := offload.AtEnqueue(ctx, s, conn, rows); err != nil {
+		return err
+	}
 	if err := s.Enqueue(ctx, conn, rows); err != nil {
 		return err
 	}

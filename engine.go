@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/surety-tx/surety/internal/core"
+	"github.com/surety-tx/surety/internal/housekeeping"
 	"github.com/surety-tx/surety/internal/retry"
 )
 
@@ -35,6 +36,8 @@ type EngineOptions struct {
 	// NoHistory deletes delivered messages instead of recording them. It is
 	// faster, and they can then be neither replayed nor seen in a timeline.
 	NoHistory bool
+	// Retention says how long finished work is kept.
+	Retention Retention
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 }
@@ -78,6 +81,9 @@ func NewEngine(s *Store, opts EngineOptions) (*Engine, error) {
 	}
 	engine := core.NewEngine(config)
 	if err := addRelay(engine, opts.Routes); err != nil {
+		return nil, err
+	}
+	if err := housekeeping.Add(engine, housekeeping.Policy(opts.Retention)); err != nil {
 		return nil, err
 	}
 	return (*Engine)(engine), nil

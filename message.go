@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/surety-tx/surety/internal/bucket"
 	"github.com/surety-tx/surety/internal/core"
 	"github.com/surety-tx/surety/internal/store"
 )
@@ -58,7 +59,7 @@ func WithCorrelationID(ctx context.Context, id string) context.Context {
 
 // row checks the message here, since a failed statement would spoil the
 // caller's transaction, and returns its stored form.
-func (m Message) row(ctx context.Context) (store.NewMessage, error) {
+func (m Message) row(ctx context.Context, b *bucket.Bucket) (store.NewMessage, error) {
 	if m.CorrelationID == "" {
 		m.CorrelationID = core.CorrelationID(ctx)
 	}
@@ -71,7 +72,7 @@ func (m Message) row(ctx context.Context) (store.NewMessage, error) {
 	}
 	headers, err := m.encodeHeaders()
 	if err == nil {
-		err = m.check()
+		err = m.check(b)
 	}
 	if err != nil {
 		return store.NewMessage{}, fmt.Errorf("%w for topic %q: %w", ErrInvalidMessage, store.Clip(m.Topic, 60), err)
@@ -88,7 +89,7 @@ func (m Message) row(ctx context.Context) (store.NewMessage, error) {
 	}, nil
 }
 
-func (m Message) check() error {
+func (m Message) check(b *bucket.Bucket) error {
 	for _, field := range [...]struct {
 		name, value string
 		limit       int
@@ -103,7 +104,9 @@ func (m Message) check() error {
 	switch {
 	case m.Topic == "":
 		return fmt.Errorf("it has no Topic: give it one, such as %q", "orders.created")
-	case len(m.Payload) > store.MaxPayload:
+	case b != nil && len(m.Payload) > b.MaxSize():
+		return fmt.Errorf("its Payload is %d bytes and the limit is %d: raise the bucket's MaxSize here and in its consumers, or send a reference", len(m.Payload), b.MaxSize())
+	case b == nil && len(m.Payload) > store.MaxPayload:
 		return fmt.Errorf("its Payload is %d bytes and the limit is %d: configure a bucket for large payloads, or send a reference", len(m.Payload), store.MaxPayload)
 	case m.Delay != 0 && !m.NotBefore.IsZero():
 		return fmt.Errorf("it has both Delay (%s) and NotBefore: set one", m.Delay)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/surety-tx/surety/internal/core"
+	"github.com/surety-tx/surety/internal/offload"
 	"github.com/surety-tx/surety/internal/relay"
 	"github.com/surety-tx/surety/internal/retry"
 	"github.com/surety-tx/surety/internal/store"
@@ -75,6 +76,7 @@ func addRelay(engine *core.Engine, routes []Route) error {
 		if err != nil {
 			return fmt.Errorf("route %d (%q): %w", i+1, resolved.Name, err)
 		}
+		resolved.Transport = offload.AtSend(config.Store, resolved.Transport)
 		r.Routes = append(r.Routes, resolved)
 	}
 	return errors.Join(engine.AddLane(r.LeaseLane()), engine.AddReport("routes", func() any { return r.Health() }))

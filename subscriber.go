@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/surety-tx/surety/internal/inbox"
+	"github.com/surety-tx/surety/internal/offload"
 	"github.com/surety-tx/surety/internal/retry"
 	"github.com/surety-tx/surety/internal/store"
 	"github.com/surety-tx/surety/transport"
@@ -56,6 +57,7 @@ func (e *Engine) Subscribe(source transport.Source, topic string, s Subscriber) 
 		Retry: retry.Policy(s.Retry).Or(e.core().Config().Retry), Skip: s.OnDead == Skip,
 		Handle: func(ctx context.Context, m transport.Message) error { return s.Handle(ctx, received(m)) },
 	}
+	config.Handle = offload.Fetching(e.core().Config().Store, config.Handle)
 	if s.MessageID != nil {
 		config.FindID = func(m transport.Message) string { return s.MessageID(received(m)) }
 	}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/surety-tx/surety/internal/bucket"
 	"github.com/surety-tx/surety/internal/store"
 )
 
@@ -46,6 +47,7 @@ type DB[T any] struct {
 // Options are a DB's settings; the root package documents them.
 type Options struct {
 	Schema, Source string
+	Bucket         *bucket.Bucket
 }
 
 // NewDB returns a DB with default options.
@@ -61,7 +63,11 @@ func (db *DB[T]) With(options Options) *DB[T] {
 	if db.driver == nil {
 		return db
 	}
-	return &DB[T]{driver: db.driver, dialect: db.dialect, options: options, store: store.New(db.driver, db.dialect, options.Schema)}
+	if options.Bucket != nil && options.Bucket.Objects() == nil {
+		return InvalidDB[T](errors.New("the bucket was never opened: get one from package blob"))
+	}
+	s := store.New(db.driver, db.dialect, options.Schema).WithBucket(options.Bucket)
+	return &DB[T]{driver: db.driver, dialect: db.dialect, options: options, store: s}
 }
 
 // Store returns the store.

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/surety-tx/surety/internal/bucket"
 )
 
 // ErrNotMigrated means that the tables are missing, or older than this program.
@@ -31,6 +33,8 @@ type Store struct {
 	wakers wakers
 	skew   atomic.Int64
 	source atomic.Pointer[string]
+	folder atomic.Pointer[string]
+	bucket *bucket.Bucket
 
 	txnSharedOnce sync.Once
 	txnShared     any
