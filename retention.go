@@ -1,6 +1,8 @@
 package surety
 
 import (
+	"context"
+	"fmt"
 	"time"
 
 	"github.com/surety-tx/surety/internal/housekeeping"
@@ -31,4 +33,23 @@ type Retention struct {
 	Payloads time.Duration
 	// Archive writes rows to [DBOptions.Bucket] before they are deleted.
 	Archive bool
+}
+
+// warnOfRepeat returns a warning if a message of this age may no longer be
+// recognised when it comes again.
+func (s *Store) warnOfRepeat(ctx context.Context, age time.Duration) (string, error) {
+	window, err := s.inner().DedupWindow(ctx)
+	if err != nil || age <= window {
+		return "", err
+	}
+	return fmt.Sprintf("a message is %s old, past the deduplication window of %s: a receiver that has handled it may have forgotten that, and apply it again",
+		roughly(age), roughly(window)), nil
+}
+
+func roughly(d time.Duration) string {
+	const day = 24 * time.Hour
+	if d >= 2*day {
+		return fmt.Sprintf("%d days", d/day)
+	}
+	return d.Round(time.Second).String()
 }

@@ -33,11 +33,13 @@ type ActionResult struct {
 	// OldestSeconds is the age of the oldest message. A receiver knows a repeat
 	// only for as long as its inbox retains the first.
 	OldestSeconds float64 `json:"oldest_seconds,omitempty"`
+	// Warning is for people to read, if a retry or replay is older than [Retention.Inbox].
+	Warning string `json:"warning,omitempty"`
 }
 
 // RetryMessages gives dead letters new attempts, each key's in order.
 func (s *Store) RetryMessages(ctx context.Context, a MessageAction) (ActionResult, error) {
-	return s.act(ctx, a, operation{states: []store.State{store.Dead}, apply: s.inner().RetryDead, rule: "only a dead letter can be retried"})
+	return s.act(ctx, a, operation{states: []store.State{store.Dead}, repeats: true, apply: s.inner().RetryDead, rule: "only a dead letter can be retried"})
 }
 
 // DiscardMessages gives up on dead letters, which lets their keys go on. The
@@ -64,7 +66,7 @@ func (s *Store) ReplayMessages(ctx context.Context, a MessageAction) (ActionResu
 		states = append(states, store.Discarded, store.Cancelled)
 	}
 	return s.act(ctx, a, operation{
-		states: states, outbound: true, apply: s.inner().Replay,
+		states: states, outbound: true, repeats: true, apply: s.inner().Replay,
 		rule: "only an outbound message that was delivered, discarded or cancelled can be replayed",
 	})
 }
@@ -72,8 +74,8 @@ func (s *Store) ReplayMessages(ctx context.Context, a MessageAction) (ActionResu
 func (f MessageFilter) names() bool { return f.Handle != "" || f.ID != "" }
 
 type operation struct {
-	states              []store.State
-	outbound, withdraws bool
+	states                       []store.State
+	outbound, withdraws, repeats bool
 	// apply checks each row's state again, under its lock.
 	apply func(context.Context, []int64, store.Note) (store.Effect, error)
 	rule  string
@@ -88,6 +90,11 @@ func (s *Store) act(ctx context.Context, a MessageAction, op operation) (ActionR
 		return ActionResult{}, err
 	}
 	result := ActionResult{OldestSeconds: chosen.oldest.Seconds()}
+	if op.repeats {
+		if result.Warning, err = s.warnOfRepeat(ctx, chosen.oldest); err != nil {
+			return ActionResult{}, err
+		}
+	}
 	if a.DryRun {
 		result.Changed, result.Uncertain, chosen.numbers = len(chosen.numbers), chosen.uncertain, nil
 	}

@@ -2,16 +2,57 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"strings"
+	"time"
 
+	"github.com/surety-tx/surety"
 	"github.com/surety-tx/surety/internal/config"
 )
 
-// retentionSettings is a [feature]. Its fields' yaml tags are top-level keys of
-// the file, spelt as their flags are, with _ for -.
-type retentionSettings struct{}
+// retentionSettings is the [feature] of housekeeping.
+type retentionSettings struct {
+	History      keepTime `yaml:"keep_history"`
+	Inbox        keepTime `yaml:"keep_inbox"`
+	Transactions keepTime `yaml:"keep_transactions"`
+	Barriers     keepTime `yaml:"keep_barriers"`
+	Payloads     keepTime `yaml:"keep_payloads"`
+	Archive      bool     `yaml:"archive"`
+}
 
-func (*retentionSettings) flags(*config.Loader) {}
+func (r *retentionSettings) flags(l *config.Loader) {
+	l.Flags.Var(&r.History, "keep-history", `how long to keep delivered messages, or "forever" (default 7d)`)
+	l.Flags.Var(&r.Inbox, "keep-inbox", "how long to keep inbox rows: the deduplication window (default 14d)")
+	l.Flags.Var(&r.Transactions, "keep-transactions", "how long to keep finished transactions (default 30d)")
+	l.Flags.Var(&r.Barriers, "keep-barriers", "how long to keep saga and TCC barrier rows (default forever)")
+	l.Flags.Var(&r.Payloads, "keep-payloads", "how long to keep a large payload that no row refers to (default 7d)")
+	l.Flags.BoolVar(&r.Archive, "archive", false, "write rows to the bucket before deleting them")
+}
 
-func (*retentionSettings) configure(context.Context, *process) error { return nil }
+func (r *retentionSettings) configure(_ context.Context, p *process) error {
+	p.engineOptions.Retention = surety.Retention{
+		History: time.Duration(r.History), Inbox: time.Duration(r.Inbox), Transactions: time.Duration(r.Transactions),
+		Barriers: time.Duration(r.Barriers), Payloads: time.Duration(r.Payloads), Archive: r.Archive,
+	}
+	// A service that only receives has nothing to relay, and still an inbox to clean.
+	p.hasWork = p.hasWork || *r != retentionSettings{}
+	return nil
+}
 
 func (*retentionSettings) attach(context.Context, *process) error { return nil }
+
+// keepTime is a [config.Duration] that may also be "forever".
+type keepTime config.Duration
+
+func (k *keepTime) Set(text string) error {
+	if strings.TrimSpace(text) == "forever" {
+		*k = keepTime(surety.Forever)
+	} else if err := (*config.Duration)(k).Set(text); err != nil {
+		return fmt.Errorf(`%w, or "forever"`, err)
+	}
+	return nil
+}
+
+func (k *keepTime) String() string { return (*config.Duration)(k).String() }
+
+func (*keepTime) Type() string { return "DURATION" }

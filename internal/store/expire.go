@@ -100,14 +100,18 @@ func (s *Store) NarrowInbox(ctx context.Context, span InboxSpan, limit int) (fir
 	return first, n > 0, err
 }
 
-// DeleteInbox deletes up to limit rows of a span.
+// DeleteInbox deletes up to limit rows of a span. It passes over those that are
+// locked: waiting for a handler that then repeats an old message is a deadlock.
 func (s *Store) DeleteInbox(ctx context.Context, span InboxSpan, limit int) (deleted int64, err error) {
 	rows := `FROM {inbox}` + span.where() + noParkedCopy + ` ORDER BY created_at ?3`
-	statement := `DELETE ` + rows
+	var statement string
 	switch s.dialect.Name {
+	case "mysql":
+		statement = `DELETE {inbox} FROM (SELECT id, source, subscriber ` + rows + ` FOR UPDATE SKIP LOCKED) expired
+			STRAIGHT_JOIN {inbox} FORCE INDEX (PRIMARY) USING (id, source, subscriber)`
 	case "postgres":
 		statement = `DELETE FROM {inbox} WHERE ctid = ANY (ARRAY(SELECT ctid ` + rows + ` FOR UPDATE SKIP LOCKED))`
-	case "sqlite":
+	default:
 		statement = `DELETE FROM {inbox} WHERE (id, source, subscriber) IN (SELECT id, source, subscriber ` + rows + `)`
 	}
 	err = s.tx(ctx, func(c Conn) error {
