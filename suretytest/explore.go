@@ -5,8 +5,12 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // replayVariable replays one run from the command line.
@@ -17,6 +21,9 @@ type Options struct {
 	// Faults is the most faults in one run. The default is 2. Each one more makes
 	// some 10 to 20 times as many runs.
 	Faults int
+	// Parallel is how many runs to make at once, for a test whose runs share
+	// nothing. The default is 1. It does not change the result.
+	Parallel int
 	// Replay makes only the run that a failure has named. So does the environment
 	// variable SURETYTEST_REPLAY.
 	Replay string
@@ -31,13 +38,11 @@ type Options struct {
 // from nothing each time, and do the same when the same things happen to it.
 func Explore(t testing.TB, opts Options, test func(t testing.TB)) {
 	t.Helper()
-	e := &explorer{t: t, test: test}
+	e := &explorer{t: t, test: test, parallel: cmp.Or(opts.Parallel, 1)}
 	faults := cmp.Or(opts.Faults, 2)
-	if faults < 0 {
-		t.Fatalf("Options.Faults is %d: use a positive number", faults)
+	if faults < 0 || opts.Parallel < 0 {
+		t.Fatalf("Options.Faults is %d and Options.Parallel is %d: use positive numbers, or none", opts.Faults, opts.Parallel)
 	}
-	// An outage of one step uses them all up; lone faults never do.
-	e.maxAttempts = faults + 1
 	first := e.try(nil)
 	if first.skipped && !first.failed {
 		t.Skip(strings.Join(first.output, "\n"))
@@ -66,9 +71,12 @@ func Explore(t testing.TB, opts Options, test func(t testing.TB)) {
 }
 
 type explorer struct {
-	t                        testing.TB
-	test                     func(testing.TB)
-	maxAttempts, allowedDead int
+	t           testing.TB
+	test        func(testing.TB)
+	allowedDead int
+	parallel    int
+
+	mu sync.Mutex
 	// migrated is an empty SQLite database with Surety's tables.
 	migrated []byte
 	// strays are the runs that did not come to the points of their scripts.
@@ -76,8 +84,10 @@ type explorer struct {
 }
 
 func (e *explorer) try(s script) *trial {
-	r := &trial{TB: e.t, explorer: e, helpers: map[string]bool{}, plot: &plot{script: s, maxAttempts: e.maxAttempts, allowedDead: e.allowedDead}}
+	r := &trial{TB: e.t, explorer: e, helpers: map[string]bool{}, plot: &plot{script: s, allowedDead: e.allowedDead}}
 	r.run(e.test)
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	if e.runs++; r.plot.struck() < len(s) {
 		e.strays++
 	}
@@ -86,13 +96,22 @@ func (e *explorer) try(s script) *trial {
 
 // tryAll returns the scripts' sequels, if wanted, and their shortest failure.
 func (e *explorer) tryAll(scripts []script, wantSequels bool) (sequels []script, failure *trial) {
-	for _, s := range scripts {
-		r := e.try(s)
-		if r.failed && (failure == nil || len(r.plot.story) < len(failure.plot.story)) {
-			failure = r
+	// A batch at a time, so that few runs are kept.
+	for batch := range slices.Chunk(scripts, 16*e.parallel) {
+		trials := make([]*trial, len(batch))
+		var group errgroup.Group
+		group.SetLimit(e.parallel)
+		for i, s := range batch {
+			group.Go(func() error { trials[i] = e.try(s); return nil })
 		}
-		if wantSequels && r.plot.struck() == len(s) {
-			sequels = append(sequels, r.plot.sequels()...)
+		_ = group.Wait() // a run's failure is in its trial
+		for _, r := range trials {
+			if r.failed && (failure == nil || len(r.plot.story) < len(failure.plot.story)) {
+				failure = r
+			}
+			if wantSequels && r.plot.struck() == len(r.plot.script) {
+				sequels = append(sequels, r.plot.sequels()...)
+			}
 		}
 	}
 	return sequels, failure

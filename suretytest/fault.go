@@ -36,12 +36,13 @@ var (
 )
 
 type callID struct {
-	txn  int64
-	step int
-	undo bool
+	txn         int64
+	step        int
+	undo, first bool
 }
 
 func (p *process) write(ctx context.Context, t *executor.Txn, do func() error) error {
+	defer p.dieIfCrashed(ctx)
 	return p.pass(ctx, &waiter{work: writing, of: t.Seq, name: title(t)}, func() error {
 		if p.plot.choose(crash) == crash {
 			p.plot.strike("The process crashes before its next write, and restarts.")
@@ -57,10 +58,10 @@ func (p *process) commit(ctx context.Context, commit func() error) error {
 	}
 	switch p.plot.choose(crash, lose) {
 	case crash:
-		p.plot.strike("The process crashes before that transaction commits, and restarts.")
+		p.plot.strike("The process crashes just before a commit, and restarts.")
 		return p.crash(ctx)
 	case lose:
-		p.plot.strike("That transaction commits, but the connection breaks before the database says so.")
+		p.plot.strike("A transaction commits, but the connection breaks before the database says so.")
 		return errors.Join(commit(), errNoAnswer)
 	default:
 		return commit()
@@ -68,10 +69,10 @@ func (p *process) commit(ctx context.Context, commit func() error) error {
 }
 
 func (p *process) call(ctx context.Context, t *executor.Txn, call executor.Call, do func(context.Context) error) error {
-	id, name := callID{t.Seq, call.Step, call.Undo}, callName(t, call)
+	id, name := callID{t.Seq, call.Step, call.Undo, call.First}, callName(t, call)
 	// A refusal says that there was no effect, so only a first attempt can meet one.
 	var faults []fault
-	forward := !call.Undo && !t.TwoPhase
+	forward := call.First || (!call.Undo && !t.TwoPhase)
 	if forward && call.Signal == nil && p.firstAttempt(id) {
 		faults = append(faults, refuse)
 	}
@@ -82,12 +83,14 @@ func (p *process) call(ctx context.Context, t *executor.Txn, call executor.Call,
 		faults = nil // none of the user's code runs
 	case call.Signal != nil:
 		faults = append(faults, lose)
+	case call.First: // it is made once
+		faults = append(faults, lose, repeat, down, late, crash)
 	case forward:
 		faults = append(faults, lose, repeat, down, mute, late, crash)
 	default:
 		faults = append(faults, lose, repeat, crash)
 	}
-	return p.pass(ctx, &waiter{work: calling, of: t.Seq, part: call.Step, name: name}, func() error {
+	return p.pass(ctx, &waiter{work: calling, of: t.Seq, part: call.Step, name: name, first: call.First}, func() error {
 		return p.suffer(ctx, id, name, faults, do)
 	})
 }
@@ -127,10 +130,10 @@ func (p *process) suffer(ctx context.Context, id callID, name string, faults []f
 	case again:
 		return errNoAnswer
 	case f == down:
-		p.plot.strike("%s does not reach its service, however often it is tried.", name)
+		p.plot.strike("%s never reaches its service.", name)
 		return errNoAnswer
 	case f == late:
-		p.plot.strike("%s is held up on its way, and no retry gets through.", name)
+		p.plot.strike("%s is held up on its way, until its caller gives up.", name)
 		return errNoAnswer
 	}
 	p.plot.tell("%s runs.", name)
@@ -160,9 +163,9 @@ func (p *process) straggler(ctx context.Context, name string, f fault, do func(c
 	ctx = core.WithCommitHook(store.WithoutLimit(context.WithoutCancel(ctx)), nil)
 	return func() {
 		if f == late {
-			p.plot.strike("The call of %s that was held up arrives now.", name)
+			p.plot.strike("%s, which was held up, arrives now.", name)
 		} else {
-			p.plot.strike("A copy of the call of %s arrives now.", name)
+			p.plot.strike("%s is called again, by a copy that was held up.", name)
 		}
 		_, err := retry.Guard(ctx, patience, func(ctx context.Context) (struct{}, error) { return struct{}{}, do(ctx) })
 		_ = p.outcome(ctx, err) // nobody waits for the answer
@@ -225,6 +228,11 @@ func (p *process) handle(ctx context.Context, subscription int, m surety.Message
 	w := &waiter{work: handling, of: int64(p.broker.rankOf(m.Source, m.ID)), part: subscription, name: fmt.Sprintf("subscriber %q", s.Name)}
 	return p.pass(ctx, w, func() error {
 		p.plot.tell("%s gets %s.", w.name, messageName(m.Topic, m.Key))
-		return p.outcome(ctx, s.Handle(ctx, m))
+		err := p.outcome(ctx, s.Handle(ctx, m))
+		if errors.Is(err, surety.ErrUnavailable) && !errors.Is(err, surety.ErrPermanent) {
+			// The subscription would pause by the process's clock, and never settle.
+			return errors.New(err.Error())
+		}
+		return err
 	})
 }

@@ -26,6 +26,8 @@ type waiter struct {
 	name string
 	// slow puts it behind the other calls.
 	slow bool
+	// first marks a Try, and requested whatever a request waits for.
+	first, requested bool
 
 	admitted, left chan struct{}
 }
@@ -35,14 +37,18 @@ type waiter struct {
 type gate struct {
 	// changed is signalled by whatever may have brought the engine to rest.
 	changed chan struct{}
+	// over is closed when the engine has stopped.
+	over chan struct{}
 
 	line    sync.Mutex
 	waiters []*waiter
 }
 
-func (g *gate) signal() {
+func (g *gate) signal() { signal(g.changed) }
+
+func signal(c chan<- struct{}) {
 	select {
-	case g.changed <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
@@ -50,6 +56,7 @@ func (g *gate) signal() {
 // pass runs fn when it is w's turn.
 func (g *gate) pass(ctx context.Context, w *waiter, fn func() error) error {
 	w.admitted, w.left = make(chan struct{}), make(chan struct{})
+	w.requested = inRequest(ctx)
 	defer close(w.left)
 	g.line.Lock()
 	g.waiters = append(g.waiters, w)
@@ -61,6 +68,8 @@ func (g *gate) pass(ctx context.Context, w *waiter, fn func() error) error {
 	case <-ctx.Done():
 		g.remove(w)
 		return ctx.Err()
+	case <-g.over:
+		return errCrashed
 	}
 }
 

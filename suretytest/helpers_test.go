@@ -55,3 +55,18 @@ func wantStory(t *testing.T, test func(testing.TB), story, complaint string) {
 	t.Helper()
 	t.Log(wantFailure(t, func(t testing.TB) { suretytest.Explore(t, suretytest.Options{}, test) }, ":\n"+story+"\n", complaint))
 }
+
+// explore is for the larger tests that are to pass. It also fails if a run
+// strays from its script, which shows that the kit is not deterministic.
+func explore(t *testing.T, test func(testing.TB)) {
+	t.Helper()
+	suretytest.Explore(strict{t}, suretytest.Options{Faults: *faults, Parallel: 2}, test)
+}
+
+type strict struct{ testing.TB }
+
+func (s strict) Logf(format string, args ...any) {
+	if s.TB.Logf(format, args...); strings.Contains(format, "another course") {
+		s.Fail()
+	}
+}

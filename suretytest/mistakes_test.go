@@ -68,7 +68,7 @@ func checkoutAddsUp(b bank, release func(context.Context, *sql.Tx, *order) error
 }
 
 func TestCorrectCheckoutPasses(t *testing.T) {
-	suretytest.Explore(t, suretytest.Options{Faults: *faults}, checkoutAddsUp(bank{}, moveStock(+1)))
+	explore(t, checkoutAddsUp(bank{}, moveStock(+1)))
 }
 
 func TestChargeThatIgnoresItsKeyIsCaught(t *testing.T) {
@@ -76,14 +76,14 @@ func TestChargeThatIgnoresItsKeyIsCaught(t *testing.T) {
    1. Step "reserve" runs.
    2. Step "charge" runs.
    3. Saga checkout "order-1" is completed.
-!  4. A copy of the call of step "charge" arrives now.
+!  4. Step "charge" is called again, by a copy that was held up.
 `, "sold 1 at 30 each, and took 60")
 }
 
 func TestCompensationThatAssumesItsActionRanIsCaught(t *testing.T) {
 	wantStory(t, checkoutAddsUp(bank{refundsBlindly: true}, moveStock(+1)), `
    1. Step "reserve" runs.
-!  2. Step "charge" does not reach its service, however often it is tried.
+!  2. Step "charge" never reaches its service.
    3. Saga checkout "order-1" turns back.
    4. The compensation of "charge" runs.
    5. The compensation of "reserve" runs.
@@ -103,12 +103,12 @@ func TestMissingCompensationIsCaught(t *testing.T) {
 func TestActionThatWorksAfterItsCompensationIsCaught(t *testing.T) {
 	wantStory(t, checkoutAddsUp(bank{forgetsEmptyRefunds: true}, moveStock(+1)), `
    1. Step "reserve" runs.
-!  2. Step "charge" is held up on its way, and no retry gets through.
+!  2. Step "charge" is held up on its way, until its caller gives up.
    3. Saga checkout "order-1" turns back.
    4. The compensation of "charge" runs.
    5. The compensation of "reserve" runs.
    6. Saga checkout "order-1" is compensated.
-!  7. The call of step "charge" that was held up arrives now.
+!  7. Step "charge", which was held up, arrives now.
 `, "sold 0 at 30 each, and took 30")
 }
 
@@ -149,7 +149,7 @@ func TestHandlerThatWritesToAnotherDatabaseIsCaught(t *testing.T) {
 		billsOnce(t, suretytest.New(t), other.SQL, other.SQL)
 	}, `
    1. Subscriber "billing" gets a message on "orders.created" with key "order-1".
-!  2. The process crashes before that transaction commits, and restarts.
+!  2. The process crashes just before a commit, and restarts.
    3. Subscriber "billing" gets a message on "orders.created" with key "order-1".
 `, "2 invoices for one order")
 }

@@ -55,8 +55,7 @@ func (s script) last() int {
 // plot plays a script in one run, and keeps the story. A nil one has no faults
 // and keeps nothing: the kit is not being explored.
 type plot struct {
-	script      script
-	maxAttempts int
+	script script
 	// allowedDead is how many dead letters the run with no fault left.
 	allowedDead int
 
@@ -66,14 +65,6 @@ type plot struct {
 	played int
 	dead   int
 	story  []event
-}
-
-// attempts is the engine's limit on them, or 0 for its default.
-func (p *plot) attempts() int {
-	if p == nil {
-		return 0
-	}
-	return p.maxAttempts
 }
 
 // choose marks a point, and returns the fault that the script has for it.

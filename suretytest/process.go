@@ -1,21 +1,24 @@
 package suretytest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/surety-tx/surety"
 	"github.com/surety-tx/surety/internal/core"
 	"github.com/surety-tx/surety/internal/executor"
+	"github.com/surety-tx/surety/internal/retry"
 	"github.com/surety-tx/surety/internal/store"
 )
 
 const (
 	// retryWait is long enough that only the kit's clock ends it.
 	retryWait = 5 * time.Second
+	// exploredAttempts keeps a step's outage short. Replays depend on it.
+	exploredAttempts = 3
 	// endlessLease outlasts any move of the clock.
 	endlessLease = 100 * 365 * 24 * time.Hour
 	// everyHandler lets all the messages that are due reach the gate.
@@ -33,29 +36,34 @@ type process struct {
 	txnLanes, inboxLanes []string
 	streams              map[*subscription]stream
 
-	// life ends when the scheduler stops the engine, and crashed when a fault asks it to.
+	// life ends when the scheduler stops the engine, and crashed asks it to.
 	life     context.Context //nolint:containedctx // a process is one run
 	kill     context.CancelFunc
 	crashed  chan struct{}
-	running  sync.WaitGroup
-	over     chan struct{}
 	runError error
+	// request is the one under way, and tried counts the Tries of each transaction.
+	request *request
+	tried   map[int64]int
 }
 
 func (w *world) start() (*process, error) {
 	steady := func(attempts int) surety.RetryPolicy {
 		return surety.RetryPolicy{MaxAttempts: attempts, Min: retryWait, Max: retryWait}
 	}
+	policy := steady(0)
+	if w.plot != nil {
+		policy = steady(exploredAttempts)
+	}
 	engine, err := surety.NewEngine((*surety.Store)(w.store), surety.EngineOptions{
-		Routes: []surety.Route{{Transport: w.broker}}, Retry: steady(w.plot.attempts()),
-		Lease: endlessLease, ShutdownTimeout: time.Nanosecond, Logger: slog.New(slog.DiscardHandler),
+		Routes: []surety.Route{{Transport: w.broker}}, Retry: policy,
+		Lease: endlessLease, ShutdownTimeout: time.Nanosecond, MaxConnections: 3, Logger: slog.New(slog.DiscardHandler),
 	})
 	if err != nil {
 		return nil, err
 	}
 	p := &process{
-		world: w, engine: engine, gate: gate{changed: make(chan struct{}, 1)}, streams: map[*subscription]stream{},
-		crashed: make(chan struct{}), over: make(chan struct{}),
+		world: w, engine: engine, gate: gate{changed: make(chan struct{}, 1), over: make(chan struct{})},
+		streams: map[*subscription]stream{}, crashed: make(chan struct{}, 1), tried: map[int64]int{},
 	}
 	for _, register := range w.registrations {
 		if err := register(engine); err != nil {
@@ -64,7 +72,7 @@ func (w *world) start() (*process, error) {
 	}
 	for i, sub := range w.broker.subscriptions {
 		s := sub.Subscriber
-		s.Retry, s.Concurrency, s.Rate = steady(s.Retry.MaxAttempts), everyHandler, 0
+		s.Retry, s.Concurrency, s.Rate = steady(cmp.Or(s.Retry.MaxAttempts, retry.Default().MaxAttempts)), everyHandler, 0
 		if s.Handle != nil {
 			s.Handle = func(ctx context.Context, m surety.Message) error { return p.handle(ctx, i, m) }
 		}
@@ -78,17 +86,18 @@ func (w *world) start() (*process, error) {
 	e.AddHooks(executor.Hooks{Call: p.call, Write: p.write, Saved: p.saved})
 
 	p.life, p.kill = context.WithCancel(core.WithCommitHook(w.t.Context(), p.commit))
-	p.running.Go(func() {
+	go func() {
 		defer close(p.over)
 		p.runError = engine.Run(p.life)
-	})
+	}()
 	return p, nil
 }
 
 // stop ends the process where it stands: what waits at the gate never happens.
 func (p *process) stop() error {
 	p.kill()
-	p.running.Wait()
+	<-p.over
+	abandoned := p.abandonRequest()
 	p.broker.reclaim()
 	p.broker.takeIn()
 	// An engine that could not give up its leases would keep them for ever.
@@ -96,13 +105,13 @@ func (p *process) stop() error {
 	for _, m := range members {
 		err = errors.Join(err, p.store.Leave(p.t.Context(), m.ID))
 	}
-	return errors.Join(p.runError, err)
+	return errors.Join(p.runError, abandoned, err)
 }
 
 // crash asks the scheduler to stop the process, and waits for that, so that the
 // caller does nothing more.
 func (p *process) crash(ctx context.Context) error {
-	close(p.crashed)
+	signal(p.crashed)
 	select {
 	case <-ctx.Done():
 	case <-p.over:

@@ -1,6 +1,7 @@
 package suretytest
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -35,7 +36,9 @@ type world struct {
 	store         *store.Store
 	broker        *broker
 	registrations []func(*surety.Engine) error
-	plot          *plot
+	// requests have yet to begin.
+	requests []func(context.Context, *surety.Engine) error
+	plot     *plot
 	// contended reports whether the test's SQL runs beside the engine's.
 	contended func() bool
 
@@ -70,7 +73,7 @@ func (w *world) must(err error) {
 func (w *world) advance(d time.Duration) {
 	w.store.Advance(d)
 	if d > retryWait+overshoot {
-		w.plot.tell("The clock moves on by %s.", (d - overshoot/2).Round(min(d/10, time.Minute).Truncate(time.Second)))
+		w.plot.tell("Time passes.")
 	}
 }
 
@@ -91,14 +94,6 @@ func (w *world) run(toTheEnd bool) error {
 	}
 }
 
-// rest is an engine that does nothing more unless the scheduler makes a move.
-type rest struct {
-	waiters []*waiter
-	txns    []*executor.Txn
-	// next is how long it is until something is due, or 0 for never.
-	next time.Duration
-}
-
 // schedule makes one move at a time, always the first that this order allows.
 func (p *process) schedule(toTheEnd bool) error {
 	for moves, jumps := 0, 0; moves < maxMoves && jumps < maxJumps; moves++ {
@@ -110,6 +105,9 @@ func (p *process) schedule(toTheEnd bool) error {
 		switch {
 		case len(r.waiters) > 0:
 			err = p.admit(r.waiters)
+		case p.request != nil:
+			err = p.endRequest()
+		case p.beginRequest():
 		case p.deliver():
 		case !toTheEnd:
 			return nil
@@ -132,86 +130,17 @@ func (p *process) schedule(toTheEnd bool) error {
 	return errors.New("the work does not come to an end: if it is meant to go on for ever, use Advance instead of Finish")
 }
 
-func (p *process) waitForRest() (rest, error) {
-	for start, polls := time.Now(), 1; time.Since(start) < patience; polls++ {
-		if r, atRest, err := p.look(); atRest || err != nil {
-			return r, err
-		}
-		select {
-		case <-p.changed:
-		case <-p.over:
-			return rest{}, errors.New("the engine has stopped")
-		case <-time.After(time.Duration(min(polls, 20)) * time.Millisecond):
-			if polls%4 == 0 {
-				p.wake() // a write through the test's own connection wakes nobody
-			}
-		}
-	}
-	return rest{}, fmt.Errorf("the engine has been busy for %s without a step or handler to run: is a route paused, or a subscriber waiting out ErrUnavailable?", patience)
-}
-
-// look reports whether all the work that is due has reached the gate. It reads
-// the gate before the tables, so it errs only towards "not yet".
-func (p *process) look() (r rest, atRest bool, err error) {
-	r.waiters = p.waiting()
-	count := func(work work, of int64) (n int) {
-		for _, w := range r.waiters {
-			if w.work == work && (work == handling || w.of == of) {
-				n++
-			}
-		}
-		return n
-	}
-	soonest := func(wait time.Duration) {
-		if wait > 0 && (r.next == 0 || wait < r.next) {
-			r.next = wait
-		}
-	}
-	out := p.broker.unacknowledged()
-	if count(handling, 0) < out {
-		return r, false, nil
-	}
-	rows, err := p.store.UnfinishedTxns(p.t.Context())
-	if err != nil {
-		return r, false, err
-	}
-	for _, row := range rows {
-		t := executor.Decode(row)
-		r.txns = append(r.txns, t)
-		if t.DueAt == 0 || !slices.Contains(p.txnLanes, t.Lane) || count(writing, t.Seq) > 0 {
-			continue
-		}
-		calls, wait := count(calling, t.Seq), time.Duration(t.DueAt-p.store.TxnNow(&row))*time.Microsecond
-		if soonest(wait); (wait <= 0 && calls == 0) || (calls > 0 && calls < callsOf(t)) {
-			return r, false, nil
-		}
-	}
-	if len(r.waiters) > 0 && r.waiters[0].work != handling {
-		return r, true, nil // messages can wait
-	}
-	backlog, err := p.store.Backlog(p.t.Context(), p.inboxLanes)
-	soonest(backlog.Next)
-	return r, backlog.Outbound == 0 && count(handling, 0) >= backlog.Inbound+out, err
-}
-
-func callsOf(t *executor.Txn) (n int) {
-	for _, s := range t.Steps {
-		if s.Phase == executor.Calling {
-			n++
-		}
-	}
-	return n
-}
-
 // admit lets the first waiter through, and waits until it is done.
 func (p *process) admit(waiters []*waiter) error {
 	w := waiters[0]
-	if len(waiters) > 1 && w.work == calling && waiters[1].work == calling && !w.slow && p.plot.choose(slow) == slow {
+	if len(waiters) > 1 && w.work == calling && waiters[1].work == calling && !w.slow && !w.first && !waiters[1].first && p.plot.choose(slow) == slow {
 		p.plot.strike("%s is slow, and the others overtake it.", w.name)
 		w.slow = true
 		return nil
 	}
-	p.remove(w)
+	if p.remove(w); w.first {
+		p.tried[w.of]++
+	}
 	close(w.admitted)
 	tick := time.NewTicker(lockPatience / 40)
 	defer tick.Stop()

@@ -56,6 +56,8 @@ func openSQLite(path string) (*sql.DB, error) {
 
 // copyMigrated spares each run but the first its migration.
 func (e *explorer) copyMigrated(path string) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	if e.migrated != nil {
 		return os.WriteFile(path, e.migrated, 0o600)
 	}

@@ -76,6 +76,8 @@ func title(t *executor.Txn) string {
 func callName(t *executor.Txn, call executor.Call) string {
 	format := "step %q"
 	switch {
+	case call.First:
+		format = "the Try of %q"
 	case t.TwoPhase && call.Undo:
 		format = "the Cancel of %q"
 	case t.TwoPhase:

@@ -1,0 +1,58 @@
+package endpoint
+
+import (
+	"net"
+	"net/url"
+	"strings"
+	"testing"
+	"unicode"
+)
+
+func FuzzAnyURLIsReadOrRefusedInPlainText(f *testing.F) {
+	for _, seed := range []string{
+		"amqp://me:p%2F@a,[::1],b:1/%2F?exchange=a%20b&create=true", "https://me:pw@host:8443/a%2Fb?z=1+2",
+		"https://host/a@b", "https://[::1%25eth0]/", "amqp://[:]", "amqp://[a]", "https://[1.2.3.4]", "amqp://host/\x1b[2J", "sqlite:a\nb", "amqp://h/\u009b",
+	} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, raw string) {
+		if strings.Contains(raw, "tls_") {
+			return // it would have a file read
+		}
+		if text := shown(raw); strings.ContainsFunc(text, unicode.IsControl) {
+			t.Errorf("%q shows a control character: %q", raw, text)
+		}
+		if u, err := Parse(raw, broker); err == nil {
+			for _, host := range u.Hosts {
+				if name, port, err := net.SplitHostPort(host); err != nil || name == "" || port == "" {
+					t.Errorf("%q has the host %q (%v)", raw, host, err)
+				}
+			}
+		}
+		// The errors of net/url quote the URL, so it must take whatever we have taken.
+		if u, err := Parse(raw, web); err == nil {
+			target, err := url.Parse(u.Target())
+			if err != nil || target.User != nil || target.Host != strings.Replace(u.Hosts[0], "%25", "%", 1) {
+				t.Errorf("%q has the host %q, and would be requested as %#v (%v)", raw, u.Hosts[0], target, err)
+			}
+		}
+	})
+}
+
+func FuzzTokenIsNeverShown(f *testing.F) {
+	for _, seed := range []string{"", "/", "?", "#", "@", "&", "=", ":", "%", "://", "\x00"} {
+		f.Add(seed, seed)
+	}
+	f.Fuzz(func(t *testing.T, before, after string) {
+		const mark = "s3cr3t"
+		token := before + mark + after
+		for _, raw := range []string{
+			"amqp://" + token + "@host", "amqp://host?token=" + token, "amqp://host?tls_key=absent/" + url.QueryEscape(strings.ReplaceAll(token, "..", "")),
+			"https://host/hooks/" + token, "https://host?key=" + token, "sqlite:a.db?_key=" + token,
+		} {
+			if text := shown(raw); strings.Contains(text, mark) {
+				t.Errorf("%q shows %s", raw, text)
+			}
+		}
+	})
+}
