@@ -97,6 +97,10 @@ func (u *URL) parse(raw string, syntax Syntax) error {
 	if foreign != "" {
 		u.foreign += "?" + foreign
 	}
+	// Left to the request, this would fail with an error that shows the whole URL.
+	if _, parseErr := url.Parse(u.foreign); syntax.ForeignParams && parseErr != nil {
+		return errors.New("its host is not valid: put only an IPv6 address in brackets, and write the % before its zone as %25")
+	}
 	return err
 }
 

@@ -3,6 +3,7 @@ package endpoint
 import (
 	"regexp"
 	"strings"
+	"unicode"
 )
 
 // Hidden stands in for whatever may be a secret.
@@ -58,6 +59,15 @@ func (p parts) validHosts() bool {
 // It hides the user as well as the password, since a token may stand in either
 // place, the query, and the path of an HTTP URL, where webhooks keep tokens.
 func Redact(raw string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) { // it could forge a log's line, or drive a terminal
+			return unicode.ReplacementChar
+		}
+		return r
+	}, redact(raw))
+}
+
+func redact(raw string) string {
 	if localSyntax.MatchString(raw) && !strings.Contains(raw, "@") {
 		if name, _, hasQuery := strings.Cut(raw, "?"); hasQuery {
 			return name + "?" + Hidden

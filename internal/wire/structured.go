@@ -129,8 +129,8 @@ func decodeStructured(m *transport.Message) error {
 		}
 	}
 	attrs := make([]Header, 0, len(members))
-	for name, raw := range members {
-		attrs = append(attrs, Header{name, text(raw)})
+	for _, name := range slices.Sorted(maps.Keys(members)) { // so that a redelivery fails for the same reason
+		attrs = append(attrs, Header{name, text(members[name])})
 	}
 	return setAttributes(m, attrs)
 }
