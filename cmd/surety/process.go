@@ -39,6 +39,8 @@ type process struct {
 	engineOptions surety.EngineOptions
 	// hasWork is set by a feature that is reason enough to run with no route.
 	hasWork bool
+	// metrics answers a Prometheus scrape. It is there from attach on, or nil.
+	metrics http.Handler
 
 	// db and engine are there from attach on.
 	db     *connect.Database
