@@ -5,50 +5,34 @@ import (
 	"database/sql"
 	"fmt"
 	"log"
-	"os"
-	"path/filepath"
 	"time"
 
-	_ "modernc.org/sqlite"
-
 	"github.com/surety-tx/surety"
-	"github.com/surety-tx/surety/sqldb"
 )
 
-func ExampleDB_Cancel() {
-	check := func(err error) {
-		if err != nil {
-			log.Fatal(err)
-		}
-	}
+func ExampleStore_Timeline() {
 	ctx := context.Background()
-	dir, err := os.MkdirTemp("", "shop")
-	check(err)
-	defer os.RemoveAll(dir)
-	pool, err := sql.Open("sqlite", filepath.Join(dir, "shop.db"))
-	check(err)
-	defer pool.Close()
-	db := sqldb.New(pool, sqldb.SQLite)
-	check(db.Migrate(ctx))
+	db, remove := openShop(ctx)
+	defer remove()
+	err := db.InTx(ctx, func(ctx context.Context, tx *sql.Tx) error {
+		return db.Enqueue(ctx, tx, surety.Message{Topic: "orders.unpaid", Key: "order-42", Delay: time.Hour})
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	store := db.Store()
+	if _, err := store.CancelMessages(ctx, surety.MessageAction{Filter: surety.MessageFilter{Key: "order-42"}, Reason: "paid by phone"}); err != nil {
+		log.Fatal(err)
+	}
 
-	check(db.InTx(ctx, func(ctx context.Context, tx *sql.Tx) error {
-		return db.Enqueue(ctx, tx, surety.Message{Topic: "orders.unpaid", Key: "order-42", ID: "unpaid-42", Delay: time.Hour})
-	}))
-	check(db.InTx(ctx, func(ctx context.Context, tx *sql.Tx) error {
-		// ... record the payment ...
-		outcome, err := db.Cancel(ctx, tx, "unpaid-42")
-		fmt.Println(outcome)
-		return err
-	}))
-
-	timeline, err := db.Store().Timeline(ctx, "order-42")
-	check(err)
+	timeline, err := store.Timeline(ctx, "order-42")
+	if err != nil {
+		log.Fatal(err)
+	}
 	for _, e := range timeline.Events {
 		fmt.Println(e.Name, e.Event)
 	}
-
 	// Output:
-	// certain
 	// orders.unpaid enqueued
 	// orders.unpaid cancelled
 }

@@ -14,6 +14,7 @@ import (
 // commands makes every command.
 func commands() []*cobra.Command {
 	return []*cobra.Command{
+		demoCommand(),
 		migrateCommand(),
 		runCommand(),
 		adoptCommand(),

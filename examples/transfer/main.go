@@ -63,7 +63,7 @@ func run(ctx context.Context, out io.Writer, checkingURL, savingsURL string) (er
 		return fmt.Errorf("checking: %w", err)
 	}
 	defer checking.pool.Close()
-	savings, err := openBank(ctx, cmp.Or(savingsURL, "sqlite:"+filepath.Join(dir, "savings.db")), "bob", 0)
+	savings, err := openBank(ctx, cmp.Or(savingsURL, "sqlite:"+filepath.Join(dir, "savings.db")), "payee", 0)
 	if err != nil {
 		return fmt.Errorf("savings: %w", err)
 	}
@@ -89,15 +89,15 @@ func run(ctx context.Context, out io.Writer, checkingURL, savingsURL string) (er
 
 	show := func(pattern string, t Transfer, status surety.TxnState, reason string) error {
 		ann, annErr := checking.describe(ctx, "ann")
-		bob, bobErr := savings.describe(ctx, "bob")
-		fmt.Fprintf(out, "%-3s %3d to %s: %-11s %s; %s\n", pattern, t.Amount, t.To, status, ann, bob)
+		payee, bobErr := savings.describe(ctx, "payee")
+		fmt.Fprintf(out, "%-3s %3d to %s: %-11s %s; %s\n", pattern, t.Amount, t.To, status, ann, payee)
 		if reason != "" {
 			fmt.Fprintf(out, "    %s\n", reason)
 		}
 		return errors.Join(annErr, bobErr)
 	}
 	// The third fails in the second database, after the first has agreed.
-	transfers := []Transfer{{"ann", "bob", 30}, {"ann", "bob", 500}, {"ann", "eve", 10}}
+	transfers := []Transfer{{"ann", "payee", 30}, {"ann", "payee", 500}, {"ann", "eve", 10}}
 	for _, transfer := range transfers {
 		id := rand.Text()
 		result, err := tcc.Run(ctx, engine, byTCC, id, transfer)

@@ -7,17 +7,17 @@ import (
 	"github.com/surety-tx/surety/internal/testenv"
 )
 
-const byTCC = `TCC  30 to bob: completed   ann has 70, and 0 frozen; bob has 30, and 0 frozen
-TCC 500 to bob: compensated ann has 70, and 0 frozen; bob has 30, and 0 frozen
+const byTCC = `TCC  30 to payee: completed   ann has 70, and 0 frozen; payee has 30, and 0 frozen
+TCC 500 to payee: compensated ann has 70, and 0 frozen; payee has 30, and 0 frozen
     branch "debit": permanent failure: ann has not enough money
-TCC  10 to eve: compensated ann has 70, and 0 frozen; bob has 30, and 0 frozen
+TCC  10 to eve: compensated ann has 70, and 0 frozen; payee has 30, and 0 frozen
     branch "credit": permanent failure: eve has no account
 `
 
-const byXA = `XA   30 to bob: completed   ann has 40, and 0 frozen; bob has 60, and 0 frozen
-XA  500 to bob: compensated ann has 40, and 0 frozen; bob has 60, and 0 frozen
+const byXA = `XA   30 to payee: completed   ann has 40, and 0 frozen; payee has 60, and 0 frozen
+XA  500 to payee: compensated ann has 40, and 0 frozen; payee has 60, and 0 frozen
     branch "debit": permanent failure: ann has not enough money
-XA   10 to eve: compensated ann has 40, and 0 frozen; bob has 60, and 0 frozen
+XA   10 to eve: compensated ann has 40, and 0 frozen; payee has 60, and 0 frozen
     branch "credit": permanent failure: eve has no account
 `
 

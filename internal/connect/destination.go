@@ -35,13 +35,16 @@ var silenceRedis = sync.OnceFunc(logging.Disable)
 
 func isWebhook(url string) bool { return scheme(url) == "http" || scheme(url) == "https" }
 
+// IsBroker reports whether a destination is neither a webhook nor stdout:.
+func IsBroker(url string) bool { return !isWebhook(url) && scheme(url) != "stdout" }
+
 // Destination checks a URL and returns its transport, for [CloseDestination] to
 // close. It does not connect.
 func Destination(url string, opts DestinationOptions) (transport.Transport, error) {
 	switch {
 	case !isWebhook(url) && (opts.Secret != "" || len(opts.Headers) > 0):
 		return nil, errors.New("only a webhook takes a secret and headers: remove them, or use an http(s):// destination")
-	case opts.Create && (isWebhook(url) || scheme(url) == "stdout"):
+	case opts.Create && !IsBroker(url):
 		return nil, errors.New("only a broker has something to create: remove create")
 	case strings.EqualFold(url, "stdout:"):
 		return stdout.New(opts.Stdout), nil

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/surety-tx/surety/internal/connect"
+	"github.com/surety-tx/surety/internal/demo"
+)
+
+const maxDemoOrders = 100_000
+
+// demoFlags have no variables, so that SURETY_DATABASE cannot lead the demo to
+// a database in use.
+type demoFlags struct {
+	database, schema, to, listen string
+	orders                       int
+	serve                        bool
+}
+
+func demoCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "demo", Short: "Run a small shop under injected faults, and audit the result", Args: cobra.NoArgs}
+	var f demoFlags
+	cmd.Flags().StringVar(&f.database, "database", "", "the `URL` of a database to create the tables in (default: a temporary SQLite file)")
+	cmd.Flags().StringVar(&f.schema, "schema", "", "the schema `NAME` that qualifies Surety's tables")
+	cmd.Flags().StringVar(&f.to, "to", "", "send the messages, whose topic is demo.orders.created, to this `URL` too")
+	cmd.Flags().IntVar(&f.orders, "orders", 500, "how many orders to place")
+	cmd.Flags().BoolVar(&f.serve, "serve", false, "then go on trading, and serve the console until interrupted")
+	cmd.Flags().StringVar(&f.listen, "listen", "127.0.0.1:8080", "with --serve, the console's loopback `ADDR`")
+	withJSON(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if f.orders < 1 || f.orders > maxDemoOrders {
+			return usagef("--orders is %d: use 1 to %d", f.orders, maxDemoOrders)
+		}
+		p := &process{settings: &settings{Database: f.database, Schema: f.schema}}
+		defer p.close()
+		shop, err := f.open(cmd, p)
+		if err != nil {
+			return err
+		}
+		return f.play(cmd, shop)
+	}
+	return cmd
+}
+
+func (f *demoFlags) open(cmd *cobra.Command, p *process) (shop *demo.Shop, err error) {
+	opts := demo.Options{Schema: f.schema, Orders: f.orders, Progress: cmd.ErrOrStderr()}
+	if f.to != "" {
+		if opts.Destination, err = connect.Destination(f.to, connect.DestinationOptions{Create: connect.IsBroker(f.to), Stdout: cmd.OutOrStdout()}); err != nil {
+			return nil, usage(err)
+		}
+		p.onExit(func() { connect.CloseDestination(opts.Destination) })
+	}
+	if f.database != "" {
+		opts.Prefix = strings.ToLower(rand.Text()[:6]) + "-"
+	} else {
+		dir, err := os.MkdirTemp("", "surety-demo-")
+		if err != nil {
+			return nil, err
+		}
+		p.onExit(func() { _ = os.RemoveAll(dir) })
+		p.settings.Database = "sqlite:" + filepath.Join(dir, "shop.db")
+	}
+	connectOptions := p.settings.connectOptions()
+	connectOptions.Create = true
+	if p.db, err = p.settings.open(connectOptions); err != nil {
+		return nil, err
+	}
+	p.onExit(p.db.Close)
+	if err := p.db.Migrate(cmd.Context()); err != nil {
+		return nil, err
+	}
+	opts.Pool, opts.Dialect = p.db.SQL, p.db.Dialect
+	return demo.Open(cmd.Context(), opts)
+}
+
+func (f *demoFlags) play(cmd *cobra.Command, shop *demo.Shop) error {
+	report, err := shop.Run(cmd.Context())
+	if errors.Is(err, context.Canceled) {
+		return errors.New("the demo was interrupted before its audit")
+	} else if err != nil {
+		return err
+	}
+	if err := show(cmd, report, report.Print); err != nil {
+		return err
+	}
+	if !report.OK {
+		return fmt.Errorf("the audit failed: %s", strings.Join(report.Mismatches(), "; "))
+	}
+	return nil
+}
