@@ -64,10 +64,10 @@ func TestOperatorListsAbortsResolvesAndDeletes(t *testing.T) {
 		wantErr(t, err, surety.ErrTxnNotFound, "")
 
 		s.wantCount(2)(ops.AbortTxns(ctx, surety.TxnAction{DryRun: true}))
-		s.wantCount(2)(ops.AbortTxns(ctx, surety.TxnAction{By: "ann", Reason: "recall"}))
+		s.wantCount(2)(ops.AbortTxns(ctx, surety.TxnAction{By: "ops", Reason: "recall"}))
 		s.wait(d, "a", surety.TxnStuck, "declined")
 		s.wait(d, "b", surety.TxnStuck, "declined")
-		s.logged(d, "b", "compensating recall ann")
+		s.logged(d, "b", "compensating recall ops")
 
 		s.start(saga.Define("checkout", 2, await("shipped", 0)), "orphan")
 		s.Inner().Advance(time.Hour)

@@ -58,12 +58,12 @@ func run(ctx context.Context, out io.Writer, checkingURL, savingsURL string) (er
 		return err
 	}
 	defer os.RemoveAll(dir)
-	checking, err := openBank(ctx, cmp.Or(checkingURL, "sqlite:"+filepath.Join(dir, "checking.db")), "ann", 100)
+	checking, err := openBank(ctx, cmp.Or(checkingURL, "sqlite:"+filepath.Join(dir, "checking.db")), "C-1", 100)
 	if err != nil {
 		return fmt.Errorf("checking: %w", err)
 	}
 	defer checking.pool.Close()
-	savings, err := openBank(ctx, cmp.Or(savingsURL, "sqlite:"+filepath.Join(dir, "savings.db")), "payee", 0)
+	savings, err := openBank(ctx, cmp.Or(savingsURL, "sqlite:"+filepath.Join(dir, "savings.db")), "S-1", 0)
 	if err != nil {
 		return fmt.Errorf("savings: %w", err)
 	}
@@ -88,16 +88,16 @@ func run(ctx context.Context, out io.Writer, checkingURL, savingsURL string) (er
 	defer func() { stop(); err = errors.Join(err, <-stopped) }()
 
 	show := func(pattern string, t Transfer, status surety.TxnState, reason string) error {
-		ann, annErr := checking.describe(ctx, "ann")
-		payee, bobErr := savings.describe(ctx, "payee")
-		fmt.Fprintf(out, "%-3s %3d to %s: %-11s %s; %s\n", pattern, t.Amount, t.To, status, ann, payee)
+		from, fromErr := checking.describe(ctx, "C-1")
+		to, toErr := savings.describe(ctx, "S-1")
+		fmt.Fprintf(out, "%-3s %3d to %s: %-11s %s; %s\n", pattern, t.Amount, t.To, status, from, to)
 		if reason != "" {
 			fmt.Fprintf(out, "    %s\n", reason)
 		}
-		return errors.Join(annErr, bobErr)
+		return errors.Join(fromErr, toErr)
 	}
 	// The third fails in the second database, after the first has agreed.
-	transfers := []Transfer{{"ann", "payee", 30}, {"ann", "payee", 500}, {"ann", "eve", 10}}
+	transfers := []Transfer{{"C-1", "S-1", 30}, {"C-1", "S-1", 500}, {"C-1", "S-9", 10}}
 	for _, transfer := range transfers {
 		id := rand.Text()
 		result, err := tcc.Run(ctx, engine, byTCC, id, transfer)

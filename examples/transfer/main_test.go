@@ -7,18 +7,18 @@ import (
 	"github.com/surety-tx/surety/internal/testenv"
 )
 
-const byTCC = `TCC  30 to payee: completed   ann has 70, and 0 frozen; payee has 30, and 0 frozen
-TCC 500 to payee: compensated ann has 70, and 0 frozen; payee has 30, and 0 frozen
-    branch "debit": permanent failure: ann has not enough money
-TCC  10 to eve: compensated ann has 70, and 0 frozen; payee has 30, and 0 frozen
-    branch "credit": permanent failure: eve has no account
+const byTCC = `TCC  30 to S-1: completed   C-1 has 70, and 0 frozen; S-1 has 30, and 0 frozen
+TCC 500 to S-1: compensated C-1 has 70, and 0 frozen; S-1 has 30, and 0 frozen
+    branch "debit": permanent failure: C-1 has not enough money
+TCC  10 to S-9: compensated C-1 has 70, and 0 frozen; S-1 has 30, and 0 frozen
+    branch "credit": permanent failure: S-9 has no account
 `
 
-const byXA = `XA   30 to payee: completed   ann has 40, and 0 frozen; payee has 60, and 0 frozen
-XA  500 to payee: compensated ann has 40, and 0 frozen; payee has 60, and 0 frozen
-    branch "debit": permanent failure: ann has not enough money
-XA   10 to eve: compensated ann has 40, and 0 frozen; payee has 60, and 0 frozen
-    branch "credit": permanent failure: eve has no account
+const byXA = `XA   30 to S-1: completed   C-1 has 40, and 0 frozen; S-1 has 60, and 0 frozen
+XA  500 to S-1: compensated C-1 has 40, and 0 frozen; S-1 has 60, and 0 frozen
+    branch "debit": permanent failure: C-1 has not enough money
+XA   10 to S-9: compensated C-1 has 40, and 0 frozen; S-1 has 60, and 0 frozen
+    branch "credit": permanent failure: S-9 has no account
 `
 
 func TestWithoutServersItShowsTCC(t *testing.T) {
