@@ -6,6 +6,7 @@ import (
 	"github.com/surety-tx/surety/internal/core"
 	"github.com/surety-tx/surety/internal/offload"
 	"github.com/surety-tx/surety/internal/store"
+	"github.com/surety-tx/surety/internal/telemetry"
 )
 
 // DB is Surety in one database, through a driver whose transactions have the
@@ -51,7 +52,8 @@ func (db *DB[T]) InTx(ctx context.Context, fn func(ctx context.Context, tx T) er
 }
 
 // Enqueue writes messages in tx, in one round trip. They are delivered if and
-// only if tx commits. If any of them is invalid, none is written.
+// only if tx commits. If any of them is invalid, none is written. They carry
+// ctx's trace, unless they have a traceparent header.
 //
 // With a bucket, large payloads are stored there first. If it is down, one that
 // is too large for a row is [ErrUnavailable], and the transaction can go on.
@@ -67,10 +69,11 @@ func (db *DB[T]) Enqueue(ctx context.Context, tx T, messages ...Message) error {
 			return err
 		}
 	}
-	if err := offload.AtEnqueue(ctx, s, conn, rows); err != nil {
-		return err
+	creation := telemetry.Create(ctx, rows)
+	if err = offload.AtEnqueue(ctx, s, conn, rows); err == nil {
+		err = s.Enqueue(ctx, conn, rows)
 	}
-	if err := s.Enqueue(ctx, conn, rows); err != nil {
+	if creation.End(ctx, err); err != nil {
 		return err
 	}
 	core.AfterCommit(ctx, func() { s.Wake(store.Outbox) })

@@ -40,6 +40,8 @@ type EngineOptions struct {
 	Retention Retention
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
+	// Telemetry takes OpenTelemetry providers, and hooks for what needs a person.
+	Telemetry Telemetry
 }
 
 // RetryPolicy says how a failure is tried again. The wait starts at Min and
@@ -79,11 +81,18 @@ func NewEngine(s *Store, opts EngineOptions) (*Engine, error) {
 	case config.MaxConnections < 0 || config.MaxConnections == 1:
 		return nil, fmt.Errorf("the engine cannot work with %d connections, since one only renews leases: allow 2 or more", config.MaxConnections)
 	}
+	var err error
+	if config.Telemetry, err = opts.Telemetry.open(config.Logger); err != nil {
+		return nil, err
+	}
 	engine := core.NewEngine(config)
 	if err := addRelay(engine, opts.Routes); err != nil {
 		return nil, err
 	}
 	if err := housekeeping.Add(engine, housekeeping.Policy(opts.Retention)); err != nil {
+		return nil, err
+	}
+	if err := config.Telemetry.Watch(s.snapshot); err != nil {
 		return nil, err
 	}
 	return (*Engine)(engine), nil

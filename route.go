@@ -67,7 +67,7 @@ func addRelay(engine *core.Engine, routes []Route) error {
 		return nil
 	}
 	config := engine.Config()
-	r := &relay.Relay{Store: config.Store, Lane: store.Outbox, History: config.History, Logger: config.Logger}
+	r := &relay.Relay{Store: config.Store, Lane: store.Outbox, History: config.History, Logger: config.Logger, Telemetry: config.Telemetry}
 	for i, route := range routes {
 		resolved, err := route.resolve(config.Retry)
 		if err == nil && slices.ContainsFunc(r.Routes, func(other relay.Route) bool { return other.Name == resolved.Name }) {
@@ -76,7 +76,7 @@ func addRelay(engine *core.Engine, routes []Route) error {
 		if err != nil {
 			return fmt.Errorf("route %d (%q): %w", i+1, resolved.Name, err)
 		}
-		resolved.Transport = offload.AtSend(config.Store, resolved.Transport)
+		resolved.Transport = config.Telemetry.Sending(resolved.Name, route.Transport, offload.AtSend(config.Store, route.Transport))
 		r.Routes = append(r.Routes, resolved)
 	}
 	return errors.Join(engine.AddLane(r.LeaseLane()), engine.AddReport("routes", func() any { return r.Health() }))

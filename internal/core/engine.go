@@ -15,12 +15,14 @@ import (
 	"github.com/surety-tx/surety/internal/lease"
 	"github.com/surety-tx/surety/internal/retry"
 	"github.com/surety-tx/surety/internal/store"
+	"github.com/surety-tx/surety/internal/telemetry"
 )
 
 // EngineConfig is an engine's settings, with the defaults filled in.
 type EngineConfig struct {
 	Store          *store.Store
 	Logger         *slog.Logger
+	Telemetry      *telemetry.Telemetry
 	Retry          retry.Policy
 	Lease          time.Duration
 	Drain          time.Duration
@@ -109,14 +111,15 @@ func (e *Engine) Run(stop context.Context) error {
 		return err
 	}
 	s := e.config.Store
-	if err := e.checkSchema(stop); err != nil {
-		return err
-	}
-	stop, stopNow := context.WithCancel(s.WithLimit(stop, e.config.MaxConnections, nil))
+	stop, stopNow := context.WithCancel(s.WithLimit(telemetry.Detach(stop), e.config.MaxConnections, e.config.Telemetry.Waited))
 	defer stopNow()
 	ctx, abort := context.WithCancel(context.WithoutCancel(stop))
 	defer abort()
 	context.AfterFunc(stop, func() { retry.Sleep(ctx, e.config.Drain); abort() })
+	defer e.config.Telemetry.Close(ctx)
+	if err := e.checkSchema(stop); err != nil {
+		return err
+	}
 
 	var starting, running sync.WaitGroup
 	for _, task := range e.tasks {

@@ -58,6 +58,7 @@ func Of(engine *core.Engine) *Executor {
 			defer cancel()
 			return e.store.SaveTxns(ctx, writes)
 		}
+		e.instrument()
 		return e
 	})
 }

@@ -213,8 +213,8 @@ func (r *run) stored(t *Txn) {
 	t.Rev++
 	t.UpdatedAt = r.store.TxnNow(&t.Txn)
 	r.txn, r.change = t, nil
-	if t.State == Stuck && was != Stuck {
-		r.config.Logger.Error("a transaction is stuck", "kind", t.Kind, "name", t.Name, "id", t.ID, "error", t.Trouble())
+	if t.State != was {
+		r.report(t)
 	}
 	for _, h := range r.hooks {
 		if h.Saved != nil {

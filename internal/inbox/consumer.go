@@ -115,6 +115,7 @@ func (s *session) run(ctx, stop context.Context, stream transport.Stream) error 
 			return err
 		}
 		s.received = true
+		s.telemetry.Received(ctx, len(deliveries))
 		for i := range deliveries {
 			if d := &deliveries[i]; d.Err == nil {
 				d.Err = s.identify(ctx, &d.Message)

@@ -20,6 +20,7 @@ import (
 	"github.com/surety-tx/surety/internal/relay"
 	"github.com/surety-tx/surety/internal/retry"
 	"github.com/surety-tx/surety/internal/store"
+	"github.com/surety-tx/surety/internal/telemetry"
 	"github.com/surety-tx/surety/transport"
 )
 
@@ -41,9 +42,10 @@ type Config struct {
 // for fresh deliveries and parked ones together.
 type subscription struct {
 	Config
-	relay   *relay.Relay
-	slots   chan struct{}
-	limiter *rate.Limiter
+	relay     *relay.Relay
+	slots     chan struct{}
+	limiter   *rate.Limiter
+	telemetry *telemetry.Subscription
 
 	mu          sync.Mutex
 	pausedUntil time.Time
@@ -62,7 +64,8 @@ func Add(engine *core.Engine, config Config) error {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	settings := engine.Config()
-	s.relay = &relay.Relay{Store: settings.Store, Lane: store.InboxLane(config.Subscriber), History: settings.History, Logger: settings.Logger}
+	s.relay = &relay.Relay{Store: settings.Store, Lane: store.InboxLane(config.Subscriber), History: settings.History, Logger: settings.Logger, Telemetry: settings.Telemetry}
+	s.telemetry = settings.Telemetry.Subscription(config.Source, config.Subscription)
 	for _, other := range cs.all {
 		if other.Subscriber != s.Subscriber {
 			continue
@@ -150,7 +153,7 @@ func (s *subscription) call(ctx context.Context, m transport.Message) transport.
 	defer func() { <-s.slots }()
 	_, err := retry.Guard(ctx, s.Timeout, func(ctx context.Context) (string, error) {
 		// The handler gets a copy, since m is what is parked if it fails.
-		if err := s.Handle(ctx, fanout.Clone(m)); err != nil {
+		if err := s.telemetry.Process(ctx, fanout.Clone(m), s.Handle); err != nil {
 			return err.Error(), err // a nil pointer in an error panics here, under the guard
 		}
 		return "", nil

@@ -25,6 +25,7 @@ import (
 	"github.com/surety-tx/surety/internal/lease"
 	"github.com/surety-tx/surety/internal/retry"
 	"github.com/surety-tx/surety/internal/store"
+	"github.com/surety-tx/surety/internal/telemetry"
 	"github.com/surety-tx/surety/transport"
 )
 
@@ -49,10 +50,11 @@ type Relay struct {
 	Store *store.Store
 	// Lane is [store.Outbox], or a subscriber's. A subscriber's rows name their
 	// route themselves, and are all parked.
-	Lane    string
-	Routes  []Route
-	History bool
-	Logger  *slog.Logger
+	Lane      string
+	Routes    []Route
+	History   bool
+	Logger    *slog.Logger
+	Telemetry *telemetry.Telemetry
 
 	pump atomic.Pointer[pump]
 }
@@ -85,6 +87,10 @@ type Death struct {
 func (r *Relay) Died(d Death) {
 	r.Logger.Error("a message is now a dead letter", "lane", d.Lane, "route", d.Route,
 		"id", d.ID, "topic", d.Topic, "key", d.Key, "attempts", d.Attempts, "error", d.Error)
+	r.Telemetry.Died(telemetry.Death{
+		ID: d.ID, Source: d.Source, Topic: d.Topic, Key: d.Key, CorrelationID: d.CorrelationID,
+		Route: d.Route, Subscriber: store.Subscriber(d.Lane), Attempts: d.Attempts, Error: d.Error,
+	})
 }
 
 // Health is how a route is doing in this process.

@@ -1,0 +1,62 @@
+package executor
+
+import (
+	"context"
+	"errors"
+
+	"github.com/surety-tx/surety/internal/telemetry"
+)
+
+// instrument puts telemetry around each call, if anyone listens.
+func (e *Executor) instrument() {
+	report := e.config.Telemetry
+	if !report.On() {
+		return
+	}
+	report.WatchBreakers(e.breakers.open)
+	e.AddHooks(Hooks{Call: func(ctx context.Context, t *Txn, call Call, do func(context.Context) error) error {
+		return report.Step(ctx, telemetry.Call{
+			Txn: &t.Txn, Step: t.Steps[call.Step].Name, Phase: t.phaseOf(call), Attempt: call.Attempt,
+			Unfinished: func(err error) bool { return errors.As(err, &NotYet{}) },
+		}, do)
+	}})
+}
+
+func (t *Txn) phaseOf(call Call) string {
+	switch {
+	case call.First:
+		return "try"
+	case t.TwoPhase && call.Undo:
+		return "cancel"
+	case t.TwoPhase:
+		return "confirm"
+	case call.Signal != nil:
+		return "receive"
+	case call.Undo:
+		return "compensate"
+	}
+	return "action"
+}
+
+// report tells of the state that a write has taken t to.
+func (e *Executor) report(t *Txn) {
+	if t.Finished() {
+		e.config.Telemetry.Finished(&t.Txn)
+	} else if t.State == Stuck {
+		e.config.Logger.Error("a transaction is stuck", "kind", t.Kind, "name", t.Name, "id", t.ID, "error", t.Trouble())
+		e.config.Telemetry.Stuck(telemetry.Stuck{Kind: t.Kind, Name: t.Name, ID: t.ID, CorrelationID: t.CorrelationID, Error: t.Trouble()})
+	}
+}
+
+// open says of each step whether the breaker of its action or undo is open.
+func (bs *breakers) open() map[string]bool {
+	bs.mu.Lock()
+	defer bs.mu.Unlock()
+	open := map[string]bool{}
+	for key, b := range bs.byName {
+		b.mu.Lock()
+		open[key.name] = open[key.name] || b.inner.Open()
+		b.mu.Unlock()
+	}
+	return open
+}
