@@ -28,7 +28,7 @@ type feature interface {
 }
 
 func (s *settings) features() []feature {
-	return []feature{&s.Run, &s.Bucket, &s.Retention, &s.Adopt, &s.Coordinator, &s.Listen}
+	return []feature{&s.Run, telemetryFeature{}, &s.Bucket, &s.Retention, &s.Adopt, &s.Coordinator, &s.Listen}
 }
 
 // process is what "surety run" puts together.
