@@ -1,0 +1,98 @@
+//go:build linux
+
+package torture
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/surety-tx/surety/internal/torture/check"
+	"github.com/surety-tx/surety/internal/torture/plan"
+)
+
+// evidence reads the business tables with plain SQL, and asks the command line
+// what is unfinished. It reads none of Surety's tables.
+func (c *cluster) evidence() check.Evidence {
+	e := check.Evidence{Received: c.webhook.log(), Calm: *faults == 0}
+	for _, s := range c.sites {
+		e.Sent = append(e.Sent, rows(c, s, `SELECT id, destination, okey, digest, n, at, delay FROM sent`, func(r *check.Sent) []any {
+			r.Source = s.name
+			return []any{&r.ID, &r.Destination, &r.Key, &r.Digest, &r.Number, (*micros)(&r.At), &r.Delay}
+		})...)
+		e.Received = append(e.Received, rows(c, s, `SELECT id, source, destination, okey, digest, stamp, at FROM received ORDER BY pos`, func(r *check.Received) []any {
+			return []any{&r.ID, &r.Source, &r.Destination, &r.Key, &r.Digest, (*micros)(&r.Stamp), (*micros)(&r.At)}
+		})...)
+		e.Started = append(e.Started, rows(c, s, `SELECT id, kind, doomed FROM started`, func(r *check.Started) []any {
+			return []any{&r.ID, &r.Kind, &r.Doomed}
+		})...)
+		e.Effects = append(e.Effects, rows(c, s, `SELECT txn, step, phase, at FROM effects`, func(r *check.Effect) []any {
+			return []any{&r.Txn, &r.Step, &r.Phase, (*micros)(&r.At)}
+		})...)
+		e.Answers = append(e.Answers, rows(c, s, `SELECT txn, committed FROM answers`, func(r *check.Answer) []any {
+			return []any{&r.Txn, &r.Committed}
+		})...)
+		e.Prepared = append(e.Prepared, c.prepared(s)...)
+		e.Messages = append(e.Messages, c.list(s, "dead", "pending", "retrying", "blocked", "dead")...)
+		e.Txns = append(e.Txns, c.list(s, "txn", "open", "running", "compensating", "stuck")...)
+	}
+	for i, s := range e.Sent {
+		e.Sent[i].Poison = strings.HasPrefix(s.ID, plan.Poison)
+	}
+	return e
+}
+
+func (c *cluster) prepared(s *site) []string {
+	switch s.name {
+	case "sqlite":
+		return nil
+	case "postgres":
+		return rows(c, s, `SELECT gid FROM pg_prepared_xacts`, func(xid *string) []any { return []any{xid} })
+	}
+	return rows(c, s, `XA RECOVER`, func(xid *string) []any { return []any{new(int), new(int), new(int), xid} })
+}
+
+func (c *cluster) list(s *site, command string, states ...string) (all []check.Standing) {
+	for _, state := range states {
+		cmd := exec.Command(c.binary, command, "list", "--database", s.url, "--state", state, "--limit", "1000", "--json")
+		cmd.Stderr = os.Stderr
+		output, err := cmd.Output()
+		must(c.t, err)
+		var some []check.Standing
+		must(c.t, json.Unmarshal(output, &some))
+		all = append(all, some...)
+	}
+	return all
+}
+
+func rows[R any](c *cluster, s *site, query string, fields func(*R) []any) []R {
+	all, err := tryRows(s, query, fields)
+	must(c.t, err)
+	return all
+}
+
+func tryRows[R any](s *site, query string, fields func(*R) []any) (all []R, err error) {
+	result, err := s.db.Query(query)
+	if err != nil {
+		return nil, err
+	}
+	defer result.Close()
+	for result.Next() {
+		var row R
+		if err := result.Scan(fields(&row)...); err != nil {
+			return nil, err
+		}
+		all = append(all, row)
+	}
+	return all, result.Err()
+}
+
+// micros scans microseconds since 1970.
+type micros time.Time
+
+func (m *micros) Scan(value any) error {
+	*m = micros(time.UnixMicro(value.(int64)))
+	return nil
+}

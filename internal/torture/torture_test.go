@@ -1,0 +1,106 @@
+//go:build linux
+
+package torture
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/surety-tx/surety/internal/torture/check"
+)
+
+var (
+	seed      = flag.Uint64("seed", 1, "the seed of the schedule of faults; 0 draws one")
+	faults    = flag.Int("faults", 30, "how many faults to inject")
+	every     = flag.Duration("every", 400*time.Millisecond, "the mean time between two faults")
+	duration  = flag.Duration("for", 0, "the least time that the workload runs")
+	databases = flag.String("databases", "postgres,sqlite", "the sites; XA needs one that is not sqlite")
+	brokers   = flag.String("brokers", "nats,redis", "the destinations besides the webhook")
+	lease     = flag.Duration("lease", 1500*time.Millisecond, "the engines' lease")
+	pace      = flag.Duration("pace", 600*time.Millisecond, "the mean pause of each of a worker's seven jobs")
+	soak      = flag.Duration("soak", 0, "run so long with no process killed, and require flat memory, goroutines, connections and tables")
+	without   = flag.String("without", "", "build without one mechanism, to see the checker fail: "+strings.Join(slices.Sorted(maps.Keys(mutations)), ", "))
+	logs      = flag.String("logs", "", "a folder in which to keep the processes' logs and the list of faults")
+)
+
+// patience is how long a run that has stopped getting better may take to come right.
+const patience = 45 * time.Second
+
+func TestPromisesHoldUnderFaults(t *testing.T) {
+	if *seed == 0 {
+		*seed = rand.Uint64N(1e9)
+	}
+	t.Logf("seed %d", *seed)
+	if *without != "" {
+		mutate(t, *without)
+	}
+	c := newCluster(t)
+	start := time.Now()
+	deck := c.deck()
+	var watched chan gauges
+	if *soak > 0 {
+		deck = slices.DeleteFunc(deck, func(f fault) bool { return f.endsProcess })
+		watched = make(chan gauges, 1)
+		go func() { watched <- c.watch(t.Context(), *soak) }()
+	}
+	struck := c.inject(deal(deck, *faults, *seed))
+	time.Sleep(time.Until(start.Add(max(*duration, *soak))))
+	t.Logf("in %s:\n%s", time.Since(start).Round(time.Second), struck)
+	if watched != nil {
+		(<-watched).judge(t)
+	}
+
+	c.stopWorkload()
+	c.awaitRest()
+	// What is judged cannot change any more.
+	c.stopProcesses()
+	report(t, check.Judge(c.evidence()), c.destinations)
+}
+
+// awaitRest waits until nothing is wrong, or what is wrong has stopped mending.
+func (c *cluster) awaitRest() {
+	fewest, mended := -1, time.Now()
+	for clean := 0; clean < 2 && time.Since(mended) < patience; time.Sleep(time.Second) {
+		wrong := len(check.Judge(c.evidence()).Violations)
+		if clean++; wrong > 0 {
+			clean = 0
+		}
+		if fewest < 0 || wrong < fewest {
+			fewest, mended = wrong, time.Now()
+		}
+	}
+}
+
+func report(t *testing.T, verdict check.Verdict, destinations []*destination) {
+	var seen strings.Builder
+	for _, what := range slices.Sorted(maps.Keys(verdict.Seen)) {
+		fmt.Fprintf(&seen, "%8d %s\n", verdict.Seen[what], what)
+	}
+	t.Logf("judged:\n%s", &seen)
+
+	// A run in which nothing happened would break no promise.
+	needed := []string{"saga completed", "saga compensated", "tcc committed", "tcc rolled back", "xa committed", "xa rolled back"}
+	for _, d := range destinations {
+		needed = append(needed, "messages by way of "+d.name)
+	}
+	for _, what := range needed {
+		if verdict.Seen[what] == 0 {
+			t.Errorf("the run had no %s", what)
+		}
+	}
+
+	alike := map[string][]string{}
+	for _, v := range verdict.Violations {
+		alike[v.Promise+": "+v.Kind] = append(alike[v.Promise+": "+v.Kind], v.Detail)
+	}
+	for _, kind := range slices.Sorted(maps.Keys(alike)) {
+		details := alike[kind]
+		t.Errorf("%s (%d)\n%s", kind, len(details), strings.Join(details[:min(len(details), 5)], "\n"))
+	}
+}

@@ -1,0 +1,159 @@
+// Worker is an application under torture. It writes orders, handles messages and
+// runs sagas, TCC and XA transactions, and records each effect in a business table.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/surety-tx/surety"
+	"github.com/surety-tx/surety/internal/connect"
+	"github.com/surety-tx/surety/internal/torture/plan"
+	"github.com/surety-tx/surety/transport"
+)
+
+type worker struct {
+	plan.Worker
+	home, next *database
+	// branches are the databases of an XA transaction.
+	branches [2]*database
+	routes   []surety.Route
+	sources  map[string]transport.Source
+	engine   *surety.Engine
+}
+
+func main() {
+	if len(os.Args) != 3 {
+		fmt.Fprintln(os.Stderr, "usage: worker prepare|run PLAN")
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	w, err := newWorker(os.Args[2])
+	if err == nil && os.Args[1] == "prepare" {
+		err = w.prepare(ctx)
+	} else if err == nil {
+		err = w.run(ctx)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func newWorker(text string) (*worker, error) {
+	w := &worker{sources: map[string]transport.Source{}}
+	if err := json.Unmarshal([]byte(text), &w.Worker); err != nil {
+		return nil, err
+	}
+	databases := map[string]*database{}
+	for name, url := range w.Databases {
+		db, err := open(name, url)
+		if err != nil {
+			return nil, err
+		}
+		databases[name] = db
+	}
+	w.home, w.next = databases[w.Home], databases[w.Next]
+	w.branches = [2]*database{databases[w.Branches[0]], databases[w.Branches[1]]}
+	for _, d := range w.Destinations {
+		t, err := connect.Destination(d.URL, connect.DestinationOptions{})
+		if err != nil {
+			return nil, err
+		}
+		w.routes = append(w.routes, surety.Route{Name: d.Name, Topics: []string{"*." + d.Name}, Transport: t, Timeout: plan.SendTimeout})
+		if source, ok := t.(transport.Source); ok && d.Subscribe {
+			w.sources[w.Previous+"."+d.Name] = source
+		}
+	}
+	return w, nil
+}
+
+// prepare makes the site's tables and subscriptions, and its poison.
+func (w *worker) prepare(ctx context.Context) error {
+	if err := w.home.create(ctx); err != nil {
+		return err
+	}
+	for topic, source := range w.sources {
+		stream, err := source.Subscribe(ctx, transport.Subscription{Subscriber: subscriber(topic), Topic: topic, Prefetch: 1})
+		if err != nil {
+			return err
+		}
+		if err := stream.Close(ctx); err != nil {
+			return err
+		}
+	}
+	return w.sendPoison(ctx)
+}
+
+func (w *worker) run(ctx context.Context) (err error) {
+	w.engine, err = surety.NewEngine(w.home.Store(), surety.EngineOptions{
+		Routes: w.routes, Lease: w.Lease, ShutdownTimeout: plan.SendTimeout,
+		Retry:     surety.RetryPolicy{Min: plan.RetryMin, Max: plan.RetryMax},
+		Retention: surety.Retention{History: w.Keep, Inbox: w.Keep, Transactions: w.Keep, Barriers: w.Keep},
+	})
+	if err != nil {
+		return err
+	}
+	checkout, sagaErr := w.registerSaga()
+	byTCC, tccErr := w.registerTCC()
+	byXA, xaErr := w.registerXA()
+	if err := errors.Join(w.subscribe(), sagaErr, tccErr, xaErr); err != nil {
+		return err
+	}
+	if err := serveMetrics(); err != nil {
+		return err
+	}
+	for _, job := range []func(context.Context) error{w.order, w.order, w.order, w.order, checkout, byTCC, byXA} {
+		go w.repeat(ctx, job)
+	}
+	return w.engine.Run(ctx)
+}
+
+// repeat does a job again and again until the workload is stopped.
+func (w *worker) repeat(ctx context.Context, job func(context.Context) error) {
+	for ctx.Err() == nil {
+		time.Sleep(rand.N(2 * w.Pace))
+		if _, err := os.Stat(w.StopFile); err == nil {
+			return
+		}
+		try, cancel := context.WithTimeout(ctx, 10*time.Second)
+		if err := job(try); err != nil && !errors.Is(err, errPlanned) {
+			slog.Info("a job failed", "error", err)
+		}
+		cancel()
+	}
+}
+
+// serveMetrics names its address and its gauge as the binary does.
+func serveMetrics() error {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	slog.Info("listening", "address", listener.Addr())
+	go func() {
+		_ = http.Serve(listener, http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) { // until the process ends
+			fmt.Fprintln(out, "go_goroutines", runtime.NumGoroutine())
+		}))
+	}()
+	return nil
+}
+
+var errPlanned = errors.New("a planned failure")
+
+func oneIn(n int) bool { return rand.N(n) == 0 }
+
+// linger keeps work in flight for long enough that faults find some.
+func linger() { time.Sleep(rand.N(40 * time.Millisecond)) }
