@@ -26,6 +26,10 @@ func start(kit *suretytest.Kit[*sql.Tx], steps ...saga.Step[order]) *saga.Defini
 	return d
 }
 
+func to(topic string) func(order) (surety.Message, error) {
+	return func(order) (surety.Message, error) { return surety.Message{Topic: topic}, nil }
+}
+
 func status(t testing.TB, kit *suretytest.Kit[*sql.Tx], d *saga.Definition[order]) surety.TxnState {
 	t.Helper()
 	result, err := saga.Get(t.Context(), kit.DB.Store(), d, "order-1")
@@ -41,9 +45,6 @@ func TestSagaOfEveryKindOfStepAddsUp(t *testing.T) {
 	explore(t, func(t testing.TB) {
 		kit := suretytest.New(t, `CREATE TABLE stock (units INTEGER)`, `INSERT INTO stock VALUES (10)`)
 		card, points, courier := &bank{keys: map[string]string{}}, &bank{keys: map[string]string{}}, &bank{keys: map[string]string{}}
-		to := func(topic string) func(order) (surety.Message, error) {
-			return func(order) (surety.Message, error) { return surety.Message{Topic: topic}, nil }
-		}
 		warehouse := saga.NewParticipant(kit.DB, "warehouse").Subscriber(
 			func(ctx context.Context, tx *sql.Tx, _ surety.Message) (any, error) {
 				return nil, moveStock(-1)(ctx, tx, nil)

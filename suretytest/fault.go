@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/surety-tx/surety"
 	"github.com/surety-tx/surety/internal/core"
@@ -22,6 +23,7 @@ const (
 	repeat fault = "repeat" // a copy of a call or message comes after all else
 	delay  fault = "delay"  // a message comes after all else
 	slow   fault = "slow"   // a parallel call is overtaken
+	cancel fault = "cancel" // a saga is cancelled while it waits
 	crash  fault = "crash"
 
 	// These hit every attempt of a call.
@@ -44,12 +46,36 @@ type callID struct {
 func (p *process) write(ctx context.Context, t *executor.Txn, do func() error) error {
 	defer p.dieIfCrashed(ctx)
 	return p.pass(ctx, &waiter{work: writing, of: t.Seq, name: title(t)}, func() error {
-		if p.plot.choose(crash) == crash {
+		faults := []fault{crash}
+		if p.cancellable(t) {
+			faults = append(faults, cancel)
+		}
+		switch p.plot.choose(faults...) {
+		case crash:
 			p.plot.strike("The process crashes before its next write, and restarts.")
 			return p.crash(ctx)
+		case cancel:
+			p.plot.strike("%s is cancelled before its wait is over.", title(t))
+			if _, err := executor.Update(ctx, p.store, nil, t.TxnKey, abort); err != nil {
+				return err
+			}
+		default:
 		}
 		return do()
 	})
+}
+
+func abort(t *executor.Txn) error { return t.Abort("cancelled by suretytest", "suretytest") }
+
+// cancellable looks only at sagas that wait. Elsewhere, a step's own faults turn
+// a saga back at the same place.
+func (p *process) cancellable(t *executor.Txn) bool {
+	waits := func(s executor.Step) bool {
+		return s.Phase == executor.Waiting || (s.Phase == executor.Calling && s.Signal != nil)
+	}
+	// A call at the gate would race with the write that the cancel brings about.
+	calls := func(w *waiter) bool { return w.work == calling && w.of == t.Seq }
+	return !t.Undoing && slices.ContainsFunc(t.Steps, waits) && !slices.ContainsFunc(p.waiting(), calls) && abort(executor.Decode(t.Txn)) == nil
 }
 
 func (p *process) commit(ctx context.Context, commit func() error) error {
@@ -68,7 +94,11 @@ func (p *process) commit(ctx context.Context, commit func() error) error {
 	}
 }
 
-func (p *process) call(ctx context.Context, t *executor.Txn, call executor.Call, do func(context.Context) error) error {
+func (p *process) call(ctx context.Context, t *executor.Txn, call executor.Call, step func(context.Context) error) error {
+	do := func(ctx context.Context) error {
+		defer p.plot.witness()
+		return step(ctx)
+	}
 	id, name := callID{t.Seq, call.Step, call.Undo, call.First}, callName(t, call)
 	// A refusal says that there was no effect, so only a first attempt can meet one.
 	var faults []fault
@@ -227,6 +257,7 @@ func (p *process) handle(ctx context.Context, subscription int, m surety.Message
 	s := p.broker.subscriptions[subscription]
 	w := &waiter{work: handling, of: int64(p.broker.rankOf(m.Source, m.ID)), part: subscription, name: fmt.Sprintf("subscriber %q", s.Name)}
 	return p.pass(ctx, w, func() error {
+		defer p.plot.witness()
 		p.plot.tell("%s gets %s.", w.name, messageName(m.Topic, m.Key))
 		err := p.outcome(ctx, s.Handle(ctx, m))
 		if errors.Is(err, surety.ErrUnavailable) && !errors.Is(err, surety.ErrPermanent) {

@@ -65,6 +65,9 @@ type plot struct {
 	played int
 	dead   int
 	story  []event
+	// worlds are the kits whose engines have run.
+	worlds   []*world
+	panicked error
 }
 
 // choose marks a point, and returns the fault that the script has for it.

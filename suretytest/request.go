@@ -53,6 +53,7 @@ func (p *process) beginRequest() bool {
 		defer close(r.done)
 		// The guard never gives up on fn, so done means that fn has ended.
 		_, r.err = retry.Guard(context.WithoutCancel(p.life), 0, func(context.Context) (struct{}, error) {
+			defer p.plot.witness()
 			return struct{}{}, fn(context.WithValue(p.life, requestKey{}, true), p.engine)
 		})
 	}()

@@ -41,6 +41,8 @@ type world struct {
 	plot     *plot
 	// contended reports whether the test's SQL runs beside the engine's.
 	contended func() bool
+	// left is what its engine's last run left undone, under Explore.
+	left error
 
 	mu sync.Mutex
 	// outages are the faults that hit each attempt of a call.
@@ -110,6 +112,7 @@ func (p *process) schedule(toTheEnd bool) error {
 		case p.beginRequest():
 		case p.deliver():
 		case !toTheEnd:
+			p.plot.leave(p.world, errNotFinished)
 			return nil
 		case stuck < 0 && r.next > 0:
 			jumps++
@@ -171,6 +174,7 @@ func (p *process) conclude(unfinished []*executor.Txn) error {
 	if p.plot == nil {
 		return nil
 	}
+	p.plot.leave(p.world, endless(unfinished))
 	dead, err := p.store.DeadReasons(p.t.Context())
 	if err != nil {
 		return err

@@ -28,10 +28,13 @@ type trial struct {
 }
 
 func (r *trial) run(test func(testing.TB)) {
-	ctx, cancel := context.WithCancel(r.TB.Context())
+	ctx, end := context.WithCancel(r.TB.Context())
 	r.ctx = ctx
 	r.guard(func() { test(r) })
-	cancel()
+	end()
+	if err := r.plot.judgeEnd(); err != nil && !r.Skipped() {
+		r.locked(func() { r.failed, r.output = true, append(r.output, err.Error()) })
+	}
 	for len(r.cleanups) > 0 {
 		last := r.cleanups[len(r.cleanups)-1]
 		r.cleanups = r.cleanups[:len(r.cleanups)-1]
