@@ -110,12 +110,23 @@ func (c *Coordinator) register(ctx context.Context, r *registration) error {
 }
 
 func (c *Coordinator) update(ctx context.Context, key executor.Key, change func(*executor.Txn) error) (*executor.Txn, error) {
-	return executor.Update(ctx, c.store, nil, key, func(t *executor.Txn) error {
+	t, err := executor.Update(ctx, c.store, nil, key, func(t *executor.Txn) error {
 		if t.Halt != "" && t.Steps == nil { // so nobody knows what was decided
 			return refuse(http.StatusServiceUnavailable, "%s %q needs an operator: %s", t.Kind, t.ID, t.Halt)
 		}
 		return change(t)
 	})
+	if !errors.Is(err, executor.ErrNotFound) {
+		return t, err
+	}
+	// FAILURE would be untrue of a gid that goes on under another type.
+	switch other, findErr := c.find(ctx, key.ID); {
+	case findErr == nil && other.Kind != key.Kind:
+		err = refuse(http.StatusBadRequest, "gid %q has trans_type %s and status %s: send that type, or use a new gid", other.ID, other.Kind, statusOf(other))
+	case findErr != nil && !errors.Is(findErr, executor.ErrNotFound):
+		err = findErr
+	}
+	return nil, err
 }
 
 // start stores a new transaction, or returns the one that the request repeats.

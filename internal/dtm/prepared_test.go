@@ -63,6 +63,15 @@ func TestBranchesAllCommitOrAllRollBack(t *testing.T) {
 	})
 }
 
+func TestWrongTypeForAKnownGidIsNoFailure(t *testing.T) {
+	r := newRig(t)
+	r.post("submit", 200, r.open("tcc", "g", "/a"), waiting)
+	asXA := object{"gid": "g", "trans_type": "xa"}
+	for operation, more := range map[string]object{"submit": nil, "abort": nil, "registerBranch": r.branch("xa", "02", "/b")} {
+		wantText(t, r.post(operation, 400, asXA, more), "tcc", statusSucceed)
+	}
+}
+
 func TestSubmitAndAbortNeverBothSucceed(t *testing.T) {
 	t.Parallel()
 	dbtest.Each(t, func(t *testing.T, db *dbtest.DB) {
