@@ -316,6 +316,21 @@ func TestShutdownEndsTheCallsInFlightAndLeavesNoDoubt(t *testing.T) {
 	s.wantCalls("charge -reserve")
 }
 
+func TestStepThatIgnoresShutdownIsLeftBehindAndDoneAgain(t *testing.T) {
+	s := onSQLite(t)
+	g := newGate()
+	defer close(g.opened)
+	d := saga.Define("checkout", 1, saga.Remote("charge", g.remote, nil).Timeout(time.Hour))
+	stop := dbtest.Run(t, s.engine(surety.EngineOptions{ShutdownTimeout: 50 * time.Millisecond}, d))
+	s.start(d, "a")
+	<-g.entered
+	stop()
+	s.serve(d)
+	if o := s.wait(d, "a", surety.TxnCompleted, ""); o.Payment != "call 2" {
+		t.Errorf("state: %+v", o)
+	}
+}
+
 func TestRecoveryOutlastsADatabaseRestart(t *testing.T) {
 	t.Parallel()
 	server := testenv.Start(t, "postgres")
