@@ -7,6 +7,7 @@
 package dtm
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -51,6 +52,8 @@ type Options struct {
 	Allow []string
 	// WaitLimit is how long wait_result waits. The default is 30 seconds.
 	WaitLimit time.Duration
+	// room stands in for laneRoom in tests.
+	room int
 }
 
 // Coordinator serves /api/dtmsvr. Put internal/access in front of it.
@@ -71,7 +74,7 @@ func New(engine *core.Engine, opts Options) (*Coordinator, error) {
 		return nil, err
 	}
 	config := engine.Config()
-	r := newRunner(allowed, config.Retry)
+	r := newRunner(allowed, config.Retry, cmp.Or(opts.room, laneRoom))
 	if err := executor.Of(engine).Register(lane, r); err != nil {
 		return nil, err
 	}

@@ -21,12 +21,13 @@ import (
 type runner struct {
 	allowed allowList
 	retry   retry.Policy
+	shares  *shares
 	// transport is used without a client, so no redirect can be followed.
 	transport *http.Transport
 }
 
-func newRunner(allowed allowList, policy retry.Policy) *runner {
-	return &runner{allowed: allowed, retry: policy, transport: &http.Transport{
+func newRunner(allowed allowList, policy retry.Policy, room int) *runner {
+	return &runner{allowed: allowed, retry: policy, shares: &shares{room: room, byHost: map[string]int{}}, transport: &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
 		TLSHandshakeTimeout: 30 * time.Second,
 		// Without pings, all calls would keep to one dead HTTP/2 connection.
@@ -72,6 +73,11 @@ func (r *runner) Call(ctx context.Context, t *executor.Txn, call executor.Call) 
 	if request == nil {
 		return nil, nil
 	}
+	release, ok := r.shares.take(request.URL.Host)
+	if !ok {
+		return nil, &callError{text: request.URL.Host + " was not called: it has too many calls to answer", class: retry.ErrUnavailable}
+	}
+	defer release()
 	a := readAnswer(r.transport.RoundTrip(request))
 	if a.meaning == succeeded {
 		return nil, nil

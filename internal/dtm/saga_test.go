@@ -12,6 +12,7 @@ import (
 	"github.com/surety-tx/surety"
 	"github.com/surety-tx/surety/internal/dbtest"
 	"github.com/surety-tx/surety/internal/executor"
+	"github.com/surety-tx/surety/internal/testenv"
 )
 
 func TestSagaCompletesOrCompensatesInReverse(t *testing.T) {
@@ -176,6 +177,24 @@ func TestCompensationOutlastsAnOutage(t *testing.T) {
 	r.awaitCalls("g", maxAttempts+3)
 	r.service.on("/undo", nil)
 	r.await("g", statusFailed)
+}
+
+func TestServiceThatHangsLeavesRoomForOthers(t *testing.T) {
+	const room, share = 16, 12
+	r, other := newRig(t), newService(t)
+	r.start(Options{Allow: []string{r.service.URL, other.URL}, room: room})
+	for i := range share {
+		r.post("submit", 200, r.steps("saga", fmt.Sprint(i), "/held"))
+		r.awaitCalls(fmt.Sprint(i), 1)
+	}
+	r.post("submit", 200, r.steps("saga", "next", "/held"), object{"retry_limit": 1})
+	testenv.Eventually(t, "a call to be made or put off", func() bool {
+		return r.query("next").Transaction.Error != "" || len(r.service.calls("next")) > 0
+	})
+	r.wantCalls("next")
+	r.post("submit", 200, (&client{service: other}).steps("saga", "other", "/ok"), waiting)
+	r.service.release()
+	r.await("next", statusSucceed)
 }
 
 func TestRepeatedSubmitsRunASagaOnce(t *testing.T) {
