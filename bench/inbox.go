@@ -72,17 +72,21 @@ func (f *feed) Subscribe(_ context.Context, sub transport.Subscription) (transpo
 
 func (*feed) Close(context.Context) error { return nil }
 
-func (f *feed) Receive(ctx context.Context) ([]transport.Delivery, error) {
-	room := f.unacked
-	if f.next == f.count {
-		room = nil
+// Receive gives as many as the prefetch allows, as a broker with a backlog does.
+func (f *feed) Receive(ctx context.Context) (deliveries []transport.Delivery, err error) {
+	for f.next < f.count && (len(deliveries) == 0 || len(f.unacked) < cap(f.unacked)) {
+		select {
+		case f.unacked <- struct{}{}:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+		m := transport.Message{Source: "shop", ID: fmt.Sprintf("%036d", f.next), Topic: topic, Key: keyOf(f.next), Payload: tally.Payload(f.next)}
+		deliveries = append(deliveries, transport.Delivery{Message: m, Ack: func() { f.all.Receive(m.Payload); <-f.unacked }})
+		f.next++
 	}
-	select {
-	case room <- struct{}{}:
-	case <-ctx.Done():
+	if len(deliveries) == 0 {
+		<-ctx.Done()
 		return nil, ctx.Err()
 	}
-	m := transport.Message{Source: "shop", ID: fmt.Sprintf("%036d", f.next), Topic: topic, Key: keyOf(f.next), Payload: tally.Payload(f.next)}
-	f.next++
-	return []transport.Delivery{{Message: m, Ack: func() { f.all.Receive(m.Payload); <-f.unacked }}}, nil
+	return deliveries, nil
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -281,5 +282,15 @@ func (s *Store) marking(t *AppTable, set []Assignment, reason string, rows []App
 			q = q.with(s.constant(assignment.Column, assignment.Value)...)
 		}
 	}
-	return q.then(" WHERE ").with(s.among(t, rows)...)
+	q = q.then(" WHERE ").with(s.among(t, rows)...)
+	if len(set) == 0 && s.dialect.Name == "mysql" {
+		// Reading beyond the key keeps this from a scan; see [Dialect.DeleteFrom].
+		inKey := func(c AppColumn) bool {
+			return slices.ContainsFunc(t.Key, func(k AppColumn) bool { return k.Name == c.Name })
+		}
+		if others := slices.DeleteFunc(slices.Clone(t.Columns), inKey); len(others) > 0 {
+			q = q.then(" AND ", s.Quote(others[0].Name), " <=> ", s.Quote(others[0].Name))
+		}
+	}
+	return q
 }

@@ -153,7 +153,7 @@ func (s *Store) ForgetBlobs(ctx context.Context, uses []BlobUse, cutoff int64) (
 	err = s.tx(ctx, func(c Conn) (err error) {
 		forgotten, err = column[string](ctx, s, c, `SELECT name FROM {blobs} {by_pk} WHERE name IN ? AND used_at < ? {for_update} {skip_locked}`, Replan{}, names, cutoff)
 		if err == nil && len(forgotten) > 0 {
-			_, err = s.exec(ctx, c, s.dialect.DeleteFrom("{blobs}")+` WHERE name IN ?`, Replan{}, forgotten)
+			_, err = s.exec(ctx, c, s.dialect.DeleteFrom("{blobs}", "used_at", `name IN ?`), Replan{}, forgotten)
 		}
 		return err
 	})

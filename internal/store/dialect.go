@@ -6,6 +6,9 @@ import (
 	"time"
 )
 
+// PlainDelete is the [Dialect.DeleteFrom] of a database that needs no hint.
+func PlainDelete(table, _, where string) string { return "DELETE FROM " + table + " WHERE " + where }
+
 // Dialect is what differs between databases. All else is written once, in
 // templates that [Store.render] fills in.
 type Dialect struct {
@@ -32,8 +35,9 @@ type Dialect struct {
 	Qualify func(schema, table string) string
 	// Timestamp turns an expression in microseconds into a not_before value.
 	Timestamp func(micros string) string
-	// DeleteFrom starts a DELETE that finds its rows by primary key.
-	DeleteFrom func(table string) string
+	// DeleteFrom is a DELETE whose condition finds its rows by primary key, and
+	// that waits for no other row. nonKey is any column outside that key.
+	DeleteFrom func(table, nonKey, where string) string
 
 	// Numbered means $1 placeholders, and arrays as parameters.
 	Numbered bool

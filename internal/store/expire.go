@@ -65,7 +65,7 @@ func (s *Store) DeleteHistory(ctx context.Context, rows []HistoryRow) error {
 	}
 	return s.tx(ctx, func(c Conn) error {
 		return s.inChunks(positions(rows), func(chunk []int64) error {
-			_, err := s.exec(ctx, c, s.dialect.DeleteFrom("{history}")+` WHERE pos IN ?`, Replan{}, chunk)
+			_, err := s.exec(ctx, c, s.dialect.DeleteFrom("{history}", "at", `pos IN ?`), Replan{}, chunk)
 			return err
 		})
 	})

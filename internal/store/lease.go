@@ -31,7 +31,7 @@ func (s *Store) Join(ctx context.Context, m Member, ttl time.Duration) error {
 	return s.tx(ctx, func(c Conn) error {
 		gone, err := column[string](ctx, s, c, `SELECT id FROM {members} WHERE expires_at < {now} - ? LIMIT 100 {for_update} {skip_locked}`, time.Hour.Microseconds())
 		if err == nil && len(gone) > 0 {
-			_, err = s.exec(ctx, c, s.dialect.DeleteFrom("{members}")+` WHERE id IN ?`, gone)
+			_, err = s.exec(ctx, c, s.dialect.DeleteFrom("{members}", "expires_at", `id IN ?`), gone)
 		}
 		if err != nil {
 			return err

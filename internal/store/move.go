@@ -26,7 +26,7 @@ type move struct {
 // move locks the rows as it copies them, so one that is being cancelled is not
 // brought back. c is a transaction unless the dialect needs only one statement.
 func (s *Store) move(ctx context.Context, c Conn, m move) error {
-	remove := s.dialect.DeleteFrom(m.from) + ` WHERE ` + m.where + ` AND enqueued_at <> -1`
+	remove := s.dialect.DeleteFrom(m.from, "enqueued_at", m.where)
 	insert := `INSERT INTO ` + m.into + ` SELECT ` + m.values
 	statements := []string{remove}
 	switch {

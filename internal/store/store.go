@@ -57,7 +57,7 @@ func New(pool Pool, dialect *Dialect, schema string) *Store {
 // Invalid returns a store whose every call fails with err.
 func Invalid(err error) *Store {
 	same := func(s string) string { return s }
-	return &Store{invalid: err, dialect: &Dialect{Partitions: 1, Timestamp: same, DeleteFrom: same}}
+	return &Store{invalid: err, dialect: &Dialect{Partitions: 1, Timestamp: same, DeleteFrom: PlainDelete}}
 }
 
 // Err reports a mistake in the store's set-up.

@@ -113,10 +113,10 @@ func (s *Store) DeleteTxns(ctx context.Context, state string, seqs []int64) (del
 		if deleted = len(mine); err != nil || deleted == 0 {
 			return err
 		}
-		if _, err := s.exec(ctx, c, s.dialect.DeleteFrom("{txn_log}")+` WHERE txn IN ?`, Replan{}, mine); err != nil {
+		if _, err := s.exec(ctx, c, s.dialect.DeleteFrom("{txn_log}", "at", `txn IN ?`), Replan{}, mine); err != nil {
 			return err
 		}
-		_, err = s.exec(ctx, c, s.dialect.DeleteFrom("{txn}")+` WHERE seq IN ?`, Replan{}, mine)
+		_, err = s.exec(ctx, c, s.dialect.DeleteFrom("{txn}", "rev", `seq IN ?`), Replan{}, mine)
 		return err
 	})
 	if err != nil {

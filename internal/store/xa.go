@@ -153,7 +153,7 @@ func (s *Store) DeleteBranchReceipts(ctx context.Context, xids []string) error {
 		return nil
 	}
 	return s.tx(ctx, func(c Conn) error {
-		_, err := s.exec(ctx, c, s.dialect.DeleteFrom("{inbox}")+` WHERE id IN ? AND subscriber = ?2 AND source = ?2`, Replan{}, xids, receiptName)
+		_, err := s.exec(ctx, c, s.dialect.DeleteFrom("{inbox}", "created_at", `id IN ? AND subscriber = ?2 AND source = ?2`), Replan{}, xids, receiptName)
 		return err
 	})
 }

@@ -48,7 +48,7 @@ func Dialect() *store.Dialect {
 			return "`" + schema + "`." + table
 		},
 		Timestamp:  func(micros string) string { return `TIMESTAMPADD(MICROSECOND, ` + micros + `, '1970-01-01 00:00:00')` },
-		DeleteFrom: func(table string) string { return "DELETE " + table + " FROM " + table + " FORCE INDEX (PRIMARY)" },
+		DeleteFrom: deleteFrom,
 		Begin: func(idle time.Duration) []string {
 			return []string{
 				limitIdle(idle),
@@ -64,6 +64,13 @@ func Dialect() *store.Dialect {
 		IsConflict:     func(err error) bool { return HasNumber(err, 1213, 1020) },
 		IsMissingTable: func(err error) bool { return HasNumber(err, 1146) || missingSchema(err) },
 	}
+}
+
+// deleteFrom names a column outside the key, in a condition that always holds.
+// A statement that reads only the key may be planned as a scan of the whole
+// index, hint or no hint, and then waits for every uncommitted row.
+func deleteFrom(table, nonKey, where string) string {
+	return fmt.Sprintf("DELETE %s FROM %[1]s FORCE INDEX (PRIMARY) WHERE %s AND %s <=> %[3]s", table, where, nonKey)
 }
 
 // limitIdle is undone by AfterTx. MySQL has no timeout for an idle transaction,

@@ -49,7 +49,7 @@ func Dialect() *store.Dialect {
 			return `"` + schema + `".` + table
 		},
 		Timestamp:         func(micros string) string { return `to_timestamp(0) + ` + micros + ` * interval '1 microsecond'` },
-		DeleteFrom:        func(table string) string { return "DELETE FROM " + table },
+		DeleteFrom:        store.PlainDelete,
 		Numbered:          true,
 		DataModifyingWith: true,
 		Begin: func(idle time.Duration) []string {

@@ -50,7 +50,7 @@ func Dialect() *store.Dialect {
 		Timestamp: func(micros string) string {
 			return `strftime('%Y-%m-%d %H:%M:%f', (` + micros + ` + 999) / 1000 / 1000.0, 'unixepoch')`
 		},
-		DeleteFrom:   func(table string) string { return "DELETE FROM " + table },
+		DeleteFrom:   store.PlainDelete,
 		SingleWriter: true,
 		Begin:        func(time.Duration) []string { return []string{waitForLocks, "BEGIN IMMEDIATE"} },
 		// A write takes the lock, as BEGIN IMMEDIATE would. A transaction that
