@@ -160,3 +160,19 @@ func TestEngineWithABucketSweeps(t *testing.T) {
 		return db.Int(`SELECT COUNT(*) FROM surety_blobs`) == 0
 	})
 }
+
+func TestHistoryKeepsThePayloadOfAMessageThatWasNeverSent(t *testing.T) {
+	t.Parallel()
+	dbtest.Each(t, func(t *testing.T, db *dbtest.DB) {
+		withBucket(t, db, "file://"+t.TempDir())
+		db.Send(surety.Message{Topic: "t", ID: "withdrawn", Payload: noise(large)})
+		_, err := db.Store().CancelMessages(t.Context(), surety.MessageAction{Filter: surety.MessageFilter{ID: "withdrawn"}})
+		dbtest.Must(t, err)
+		rollBack(t, db)
+		expectAfter(t, db, 0, 2, "both are new")
+		expectAfter(t, db, 8*day, 1, "the cancelled one can still be replayed")
+		_, err = (&housekeeping.Cleaner{Store: db.Inner()}).Clean(t.Context())
+		dbtest.Must(t, err)
+		expectAfter(t, db, 8*day, 0, "its history went a week ago")
+	})
+}

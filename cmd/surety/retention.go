@@ -18,6 +18,7 @@ type retentionSettings struct {
 	Barriers     keepTime `yaml:"keep_barriers"`
 	Payloads     keepTime `yaml:"keep_payloads"`
 	Archive      bool     `yaml:"archive"`
+	NoHistory    bool     `yaml:"no_history"`
 }
 
 func (r *retentionSettings) flags(l *config.Loader) {
@@ -27,6 +28,7 @@ func (r *retentionSettings) flags(l *config.Loader) {
 	l.Flags.Var(&r.Barriers, "keep-barriers", "how long to keep saga and TCC barrier rows (default forever)")
 	l.Flags.Var(&r.Payloads, "keep-payloads", "how long to keep a large payload that no row refers to (default 7d)")
 	l.Flags.BoolVar(&r.Archive, "archive", false, "write rows to the bucket before deleting them")
+	l.Flags.BoolVar(&r.NoHistory, "no-history", false, "delete delivered messages at once, which is faster; they cannot be replayed")
 }
 
 func (r *retentionSettings) configure(_ context.Context, p *process) error {
@@ -34,8 +36,9 @@ func (r *retentionSettings) configure(_ context.Context, p *process) error {
 		History: time.Duration(r.History), Inbox: time.Duration(r.Inbox), Transactions: time.Duration(r.Transactions),
 		Barriers: time.Duration(r.Barriers), Payloads: time.Duration(r.Payloads), Archive: r.Archive,
 	}
+	p.engineOptions.NoHistory = r.NoHistory
 	// A service that only receives has nothing to relay, and still an inbox to clean.
-	p.hasWork = p.hasWork || *r != retentionSettings{}
+	p.hasWork = p.hasWork || p.engineOptions.Retention != surety.Retention{}
 	return nil
 }
 

@@ -7,15 +7,24 @@ import (
 
 	"github.com/surety-tx/surety"
 	"github.com/surety-tx/surety/internal/report"
+	"github.com/surety-tx/surety/internal/store"
 )
 
 func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "status", Short: "Show the backlog, the routes and the running engines", Args: cobra.NoArgs}
-	return onStore(cmd, func(store *surety.Store, _ []string) error {
-		status, err := store.Status(cmd.Context())
+	return onStore(cmd, func(s *surety.Store, _ []string) error {
+		status, err := s.Status(cmd.Context())
 		if err != nil {
 			return err
 		}
-		return show(cmd, status, func(w io.Writer) { report.Status(w, status) })
+		adopted, err := (*store.Store)(s).AdoptedTables(cmd.Context())
+		if err != nil {
+			return err
+		}
+		result := struct {
+			surety.Status
+			Adopted []store.AdoptHealth `json:"adopted,omitempty"`
+		}{status, adopted}
+		return show(cmd, result, func(w io.Writer) { report.Status(w, status); report.Adopted(w, adopted) })
 	})
 }

@@ -90,6 +90,16 @@ func Bind(ctx context.Context, s *store.Store, c Config, installation string) (*
 	return &b.Mapping, nil
 }
 
+// recycledIDs says why a deleted row's id would come again, or is empty.
+func (m *Mapping) recycledIDs() string {
+	columns := m.id.columns()
+	if len(columns) != 1 || !m.sql.Table.Recycles(columns[0]) || slices.Contains(m.config.ID, placeholder(columns[0].Name)) {
+		return ""
+	}
+	return "SQLite gives a deleted row's id to a later row, which receivers would drop as a repeat: declare the key AUTOINCREMENT, " +
+		"add a column to id, or, if the application chooses the ids, write id: " + placeholder(columns[0].Name)
+}
+
 func answers(ctx context.Context, s *store.Store) bool {
 	_, err := s.Now(ctx)
 	return err == nil
@@ -149,7 +159,14 @@ func (b *binder) bindMessage() {
 		if i > 0 {
 			b.id = append(b.id, piece{text: "/"})
 		}
-		b.id = append(b.id, piece{column: b.read("id", name)})
+		if _, isColumn := b.table.Column(name); !isColumn && strings.Contains(name, "<") {
+			b.id = append(b.id, b.template("id", name)...)
+		} else {
+			b.id = append(b.id, piece{column: b.read("id", name)})
+		}
+	}
+	if len(id) > 0 && len(b.id.columns()) == 0 {
+		b.fail("id names no column, so every message would be a repeat of the first: write <Name> for one")
 	}
 	b.topic, b.key = b.template("topic", c.Topic), b.template("key", c.Key)
 	b.kind, b.correlationID = b.template("type", c.Type), b.template("correlation_id", c.CorrelationID)

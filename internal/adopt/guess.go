@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -45,13 +46,15 @@ func (g *guess) placeholder(candidates string) string {
 	return ""
 }
 
+const creationTimes = "createdat createdon createdatutc createdonutc createddate creationtime created occurredat occurredon occurredonutc timestamp"
+
 func guessConfig(ctx context.Context, s *store.Store, table *store.AppTable) (*guess, error) {
 	g := &guess{store: s, table: table, Config: Config{Table: table.Label()}}
 	if err := g.guessMessage(); err != nil {
 		return nil, err
 	}
 	sequence := slices.IndexFunc(table.Columns, isSerial)
-	created, hasTime := g.find("createdat createdon createdatutc createdonutc createddate creationtime created occurredat occurredon occurredonutc timestamp")
+	created, hasTime := g.find(creationTimes)
 	switch {
 	case sequence >= 0:
 		g.Order = Names{table.Columns[sequence].Name}
@@ -78,8 +81,8 @@ func (g *guess) guessMessage() error {
 		g.HeadersColumn = headers.Name
 	}
 	g.Topic = g.placeholder("topic destination routingkey")
-	if aggregate := g.placeholder("aggregatetype"); g.Topic == "" && aggregate != "" && len(g.ID) == 1 {
-		g.Topic, g.Headers = "outbox.event."+aggregate, map[string]string{"id": placeholder(g.ID[0])}
+	if aggregate := g.placeholder("aggregatetype"); g.Topic == "" && aggregate != "" && len(g.ID) > 0 {
+		g.Topic, g.Headers = "outbox.event."+aggregate, map[string]string{"id": cmp.Or(g.placeholder("id"), placeholder(g.ID[0]))}
 	} else if g.Topic == "" {
 		g.Topic = cmp.Or(g.Type, strings.ReplaceAll(g.table.Name, "<", "<<")+".event")
 	}
@@ -90,8 +93,8 @@ func (g *guess) guessMessage() error {
 }
 
 func (g *guess) guessMarks(ctx context.Context) error {
-	sentAt, hasSentAt := g.find("sentat senton sentatutc processedat processedon processedonutc processedatutc processeddate publishedat dispatchedat")
-	flag, hasFlag := g.find("issent sent isprocessed processed ispublished published isdispatched dispatched")
+	sentAt, hasSentAt := g.find("sentat senton sentatutc processedat processedon processedonutc processedatutc processeddate publishedat publishedon dispatchedat deliveredat")
+	flag, hasFlag := g.find("issent sent isprocessed processed ispublished published isdispatched dispatched isdelivered delivered")
 	status, hasStatus := g.find("status state")
 	switch {
 	case hasStatus:
@@ -109,6 +112,10 @@ func (g *guess) guessMarks(ctx context.Context) error {
 		g.layout = "an outbox with a time of sending"
 		g.Pending, g.Done = map[string]Values{sentAt.Name: nil}, map[string]*Value{}
 	default:
+		if i := slices.IndexFunc(g.table.Columns, mayBeMarker); i >= 0 {
+			return fmt.Errorf("column %q may mark the rows that were sent, and a wrong guess would send them again and delete them: "+
+				"write an adopt block with topic, payload, pending and done (or delete: true), and pass it with --config to see its messages", g.table.Columns[i].Name)
+		}
 		g.layout, g.Delete = "an outbox with no pending marker, as Debezium's is", true
 		return nil
 	}
@@ -132,6 +139,20 @@ func (g *guess) guessMarks(ctx context.Context) error {
 	}
 	return nil
 }
+
+// mayBeMarker goes by the name too, since SQLite has no type for a flag or a time.
+func mayBeMarker(c store.AppColumn) bool {
+	name := plain(c.Name)
+	switch {
+	case slices.Contains(strings.Fields(creationTimes), name):
+		return false
+	case c.Kind == store.BoolColumn, c.Type == "tinyint", c.Type == "bit", c.Kind == store.TimeColumn && c.Nullable:
+		return true
+	}
+	return markerName.MatchString(name)
+}
+
+var markerName = regexp.MustCompile(`^is|status|state$|sent|done|pending|ed(at|on)?(utc)?$`)
 
 // guessStatus goes by the values that the column has, or may have.
 func (g *guess) guessStatus(ctx context.Context, status, sentAt store.AppColumn) error {
@@ -179,7 +200,7 @@ func statusWords(seen []string) (pending, sent, failed string) {
 			return strings.ToUpper(usual[:1]) + usual[1:]
 		}
 	}
-	return word("pending", "new", "created", "ready", "unsent", "notsent", "notpublished"),
+	return word("pending", "new", "created", "ready", "queued", "waiting", "unsent", "notsent", "notpublished"),
 		word("sent", "published", "processed", "dispatched", "delivered", "completed", "done"),
 		word("failed", "error", "publishedfailed", "dead")
 }

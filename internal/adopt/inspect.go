@@ -67,6 +67,7 @@ func Inspect(ctx context.Context, s *store.Store, name string, configs []Config,
 	if r.Pending, err = s.CountPending(ctx, &m.sql); err != nil {
 		return nil, err
 	}
+	g.noteIDs(m)
 	g.noteOrder(m)
 	g.noteMarks(m)
 	g.noteWire(m, r.Messages)
@@ -124,6 +125,17 @@ func (g *guess) guessContentType(previews []Preview, payload store.AppColumn) bo
 		g.ContentType = "text/plain; charset=utf-8"
 	}
 	return g.ContentType != ""
+}
+
+func (g *guess) noteIDs(m *Mapping) {
+	if why := m.recycledIDs(); why != "" && g.Delete {
+		g.note(`"surety run" will refuse this config. %s.`, why)
+	} else if why != "" {
+		g.note("If anything deletes the newest row, %s.", why)
+	}
+	if id := m.id[0].column; len(m.id) == 1 && id.Kind == store.IntegerColumn {
+		g.note("A webhook's receiver knows a message by its id alone. If it also gets another table's numbers, keep them apart with id: %q.", g.table.Name+"-"+placeholder(id.Name))
+	}
 }
 
 func (g *guess) noteOrder(m *Mapping) {

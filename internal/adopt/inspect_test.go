@@ -171,3 +171,21 @@ func TestAdviceCanBeRunAndThenGoesAway(t *testing.T) {
 		}
 	})
 }
+
+func TestDeletingIsNotProposedForATableThatMayHaveAMarker(t *testing.T) {
+	each(t, func(t *testing.T, a app) {
+		for i, marker := range []string{"shipped FLAG", "relayed_at INSTANT", "delivery_status varchar(9)"} {
+			table := fmt.Sprint("t", i)
+			a.exec(`CREATE TABLE ` + table + ` (id SERIAL, payload STRING, created_at INSTANT, ` + marker + `)`)
+			_, err := adopt.Inspect(t.Context(), a.Inner(), table, nil, 1)
+			wantText(t, err, strings.Fields(marker)[0], "pending and done")
+		}
+	})
+}
+
+func TestDebeziumTableWithATimeInItsKeyKeepsItsTopic(t *testing.T) {
+	t.Parallel()
+	a := app{dbtest.Open(t, testenv.SQLite(t)), t}
+	a.exec(`CREATE TABLE outbox (id text, aggregatetype text, aggregateid text, type text, payload text, timestamp text, PRIMARY KEY (id, timestamp))`)
+	wantText(t, a.inspect("outbox"), "topic: outbox.event.<aggregatetype>", "id: <id>", "delete: true")
+}

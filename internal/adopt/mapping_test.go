@@ -140,6 +140,8 @@ func TestConfigThatDoesNotFitIsRefusedAtStart(t *testing.T) {
 			good + ", delete: true}":                    "both done and delete",
 			good + ", failed: {why: <error>}}":          "failed leaves a row pending",
 			good + ", start: {id: soon}}":               "use a whole number",
+			good + ", start: {kind: 01/03/2026}}":       "use a time such as",
+			good + ", below: {kind: 1 Mar 2026}}":       "use a time such as",
 			good + ", order: [kind, idd]}":              `did you mean "id"?`,
 			good + ", uuid_bytes: big}":                 "use standard, swapped or dotnet",
 			"[" + good + "}, " + good + "}]":            "adopted twice",
@@ -180,4 +182,39 @@ func TestTableInAnotherSchemaWithAnEnumeration(t *testing.T) {
 	wantText(t, err, `did you mean "Sales.outbox"?`)
 	a.run(a.inspect("Sales.outbox")).wantIDs("1/2026-01-02T02:04:05.6Z")
 	a.wantCount(1, `"Sales".outbox WHERE status = 'PUBLISHED'`)
+}
+
+func TestPayloadInALargeObjectIsSentAndNotItsNumber(t *testing.T) {
+	t.Parallel()
+	a := app{dbtest.Open(t, testenv.Postgres(t)), t}
+	a.exec(`CREATE TABLE outbox (id SERIAL, payload oid)`) // Hibernate's @Lob
+	a.exec(`INSERT INTO outbox (payload) VALUES (4000000000), (lo_from_bytea(0, '[1]'))`)
+	if m := a.run(a.inspect("outbox")).wait(1)[0]; m.ID != "2" || string(m.Payload) != "[1]" {
+		t.Errorf("got %+v", m)
+	}
+	a.wantCount(1, "surety_parked WHERE id = '1' AND state = 'dead'")
+}
+
+func TestIDsThatSQLiteWouldGiveOutAgainAreRefused(t *testing.T) {
+	t.Parallel()
+	a := app{dbtest.Open(t, testenv.SQLite(t)), t}
+	a.exec(`CREATE TABLE reused (id integer PRIMARY KEY, at text, payload text, sent_at text)`)
+	a.exec(`CREATE TABLE counted (id SERIAL, payload text)`)
+	a.exec(`CREATE TABLE given (id bigint PRIMARY KEY, payload text)`)
+	for block, refused := range map[string]bool{"reused": true, "reused, id: [id, at]": false, "reused, id: <id>": false, "counted": false, "given": false} {
+		_, err := a.attach("adopt: {topic: t, payload: payload, delete: true, table: "+block+"}", &sink{})
+		if refused != errors.Is(err, adopt.ErrConfig) || refused != strings.Contains(fmt.Sprint(err), "AUTOINCREMENT") {
+			t.Errorf("%s: got %v", block, err)
+		}
+	}
+	wantText(t, a.inspect("reused"), "AUTOINCREMENT")
+}
+
+func TestIDMayBeATemplate(t *testing.T) {
+	t.Parallel()
+	a := app{dbtest.Open(t, testenv.SQLite(t)), t}
+	a.exec(eventsTable)
+	a.event(1, "a")
+	wantText(t, unwrapped(a.inspect("events", parse(t, eventsFile+"}")...)), `id: "events-<id>"`)
+	a.run(eventsFile + `, id: "events-<id>"}`).wantIDs("events-1")
 }

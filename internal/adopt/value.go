@@ -2,6 +2,7 @@ package adopt
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -71,13 +72,20 @@ func (b *binder) constant(key string, c store.AppColumn, value *Value) any {
 	return nil
 }
 
+// localDate is such as 01/03/2026 or 1 Mar 2026. A text column would compare it
+// letter by letter, and take the wrong rows.
+var localDate = regexp.MustCompile(`^\d{1,4}[/.-]\d\d?[/.-]\d| \d{4}\b`)
+
 // bound is constant for a comparison, where a time is one even in a text column.
 func (b *binder) bound(key string, c store.AppColumn, value Value) any {
 	if value == "" {
 		b.fail("%s: %q has no value: give it one", key, c.Name)
 	}
-	if moment, isTime := parseTime(string(value)); isTime && c.Kind == store.TextColumn && b.table.KeepsTimesAsText() {
+	switch moment, isTime := parseTime(string(value)); {
+	case isTime && c.Kind == store.TextColumn && b.table.KeepsTimesAsText():
 		return moment
+	case !isTime && localDate.MatchString(string(value)):
+		b.fail("%s: %q for %q could be misread: use a time such as 2026-01-31T12:00:00Z", key, value, c.Name)
 	}
 	return b.constant(key, c, &value)
 }

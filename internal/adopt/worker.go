@@ -26,15 +26,6 @@ const (
 	statementTimeout = time.Minute
 )
 
-// Health is how an adopted table is doing in this process.
-type Health struct {
-	Table string `json:"table"`
-	// Held counts the rows that could not be taken at the last look: they are
-	// locked or cannot be marked, or wait behind such a row of their key.
-	Held  int    `json:"held"`
-	Error string `json:"error,omitempty"`
-}
-
 // Attach has the engine take over the tables. A config that does not fit its
 // table is an [ErrConfig]. If the database is down, the check comes when it is back.
 func Attach(ctx context.Context, engine *core.Engine, configs []Config) error {
@@ -57,8 +48,8 @@ func Attach(ctx context.Context, engine *core.Engine, configs []Config) error {
 		}
 		workers, tables[table], sources[c.Source] = append(workers, w), true, true
 	}
-	return engine.AddReport("adopted", func() any {
-		health := make([]Health, len(workers))
+	return engine.AddReport(store.AdoptReport, func() any {
+		health := make([]store.AdoptHealth, len(workers))
 		for i, w := range workers {
 			health[i] = *w.health.Load()
 		}
@@ -72,7 +63,7 @@ type worker struct {
 	store  *store.Store
 	config Config
 	logger *slog.Logger
-	health atomic.Pointer[Health]
+	health atomic.Pointer[store.AdoptHealth]
 }
 
 // check returns the table's shortest name, as far as it can be known now.
@@ -98,11 +89,15 @@ func (w *worker) bind(ctx context.Context) (*Mapping, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Bind(ctx, w.store, w.config, source)
+	m, err := Bind(ctx, w.store, w.config, source)
+	if err == nil && w.config.Delete && m.recycledIDs() != "" {
+		return nil, misfit("%s", m.recycledIDs())
+	}
+	return m, err
 }
 
 func (w *worker) report(held int, err error) {
-	health := Health{Table: w.config.Table, Held: held}
+	health := store.AdoptHealth{Table: w.config.Table, Held: held}
 	if err != nil {
 		health.Error = store.Clip(err.Error(), 300)
 	}

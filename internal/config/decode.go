@@ -64,6 +64,11 @@ func (d *decoder) value(node *yaml.Node, v reflect.Value, key string) error {
 		return err
 	}
 	if v.Kind() == reflect.Pointer {
+		// Only where it is spelt out: a value that is missing may have been lost.
+		if node.Tag == "!!null" && node.Value != "" {
+			v.SetZero()
+			return nil
+		}
 		v.Set(reflect.New(v.Type().Elem()))
 		v = v.Elem()
 	}

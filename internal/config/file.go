@@ -16,8 +16,8 @@ import (
 //
 // A field has a yaml tag with its key, or ",inline". It is a string, bool,
 // number, duration or [encoding.TextUnmarshaler], has a method Set(string)
-// error, or is a struct, pointer, slice or map of those. Its tag "mistaken"
-// lists other words that a user may try for it.
+// error, or is a struct, pointer, slice or map of those. Only a pointer takes
+// null. Its tag "mistaken" lists other words that a user may try for it.
 func ReadFile(path string, into any) error {
 	return readFile(path, into, func(string) bool { return true })
 }

@@ -44,6 +44,7 @@ var badDatabases = map[string]string{
 	"mysql://u:hunter2@db":                       "names no database",
 	"mysql://u:hunter2@tcp(db:3306)/shop":        "NAME:PORT",
 	"mysql://u:hunter2@db/shop?timeout=hunter2":  "wrong value",
+	"mysql://db/shop?user=u&password=hunter2":    "USER:PASSWORD@",
 	"sqlite:":                  "names no file",
 	"sqlite::memory:":          "names no file",
 	"sqlite:a.db?key=hunter2":  "no parameters",
@@ -64,6 +65,9 @@ func TestEachFailureToConnectHasItsRemedy(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			good := fresh(t)
+			if scheme(good) == "mysql" { // its syntax errors quote the statement that sets the parameters
+				wantSentence(t, "a parameter", open(t, good+"?key=hunter2").Check(t.Context()), checkParameters)
+			}
 			for want, spoil := range map[string]func(*url.URL){
 				"surety migrate":     func(*url.URL) {},
 				checkLogin:           func(u *url.URL) { u.User = url.UserPassword(u.User.Username(), "hunter2") },

@@ -55,9 +55,13 @@ func diagnose(err error) (cause, remedy string) {
 		}[e.Code]
 	}
 	if e, ok := errors.AsType[*mysql.MySQLError](err); ok {
+		// These quote the values of the URL's parameters, which may be secrets.
+		if e.Number == 1064 || e.Number == 1231 {
+			return "the server refuses a parameter that the driver passed on as a setting", checkParameters
+		}
 		return e.Message, map[uint16]string{
 			1045: checkLogin, 1698: checkLogin, 1049: checkName, 1044: checkPrivileges, 1142: checkPrivileges,
-			1064: checkParameters, 1193: checkParameters, 1231: checkParameters, 3159: checkTLS,
+			1193: checkParameters, 3159: checkTLS,
 		}[e.Number]
 	}
 	if e, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {

@@ -3,6 +3,7 @@ package connect
 import (
 	"cmp"
 	"database/sql"
+	"slices"
 	"strings"
 
 	"github.com/go-sql-driver/mysql"
@@ -39,6 +40,12 @@ func mysqlConfig(u *endpoint.URL) (*mysql.Config, error) {
 	config, err := mysql.ParseDSN("/?parseTime=true&" + strings.ReplaceAll(query, "/", "%2F"))
 	if err != nil {
 		return nil, u.Errorf("a parameter has a wrong value: use those of go-sql-driver/mysql, such as tls=true")
+	}
+	// The driver would run SET password = VALUE.
+	for name := range config.Params {
+		if slices.Contains([]string{"user", "username", "password", "pwd"}, strings.ToLower(name)) {
+			return nil, u.Errorf("the user and password are no parameters: write mysql://USER:PASSWORD@HOST:PORT/NAME")
+		}
 	}
 	config.User, config.Passwd, config.Addr, config.DBName = u.User, u.Password, u.Hosts[0], u.Path
 	if socket, ok := u.Param("socket"); ok {

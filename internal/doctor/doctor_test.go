@@ -141,8 +141,8 @@ func TestDoctorFindsFaultsOfPostgres(t *testing.T) {
 	p.finds("snapshots", "has had a transaction open", p.snapshot)
 	p.finds("bloat", "surety_outbox holds", p.churn)
 	p.finds("branches", "'left'", p.runs("BEGIN", "PREPARE TRANSACTION 'left'"))
-	p.runs("CREATE USER clerk PASSWORD 'clerk'", "GRANT ALL ON ALL TABLES IN SCHEMA public TO clerk", "REVOKE DELETE ON surety_parked FROM clerk")()
-	p.finds("privileges", "refused: SELECT ON surety_outbox_seq_seq; DELETE ON surety_parked (", p.reconnects(p.asUser("clerk")))
+	p.runs("CREATE USER clerk PASSWORD 'clerk'", "GRANT ALL ON ALL TABLES IN SCHEMA public TO clerk", "REVOKE DELETE ON surety_blobs, surety_parked FROM clerk")()
+	p.finds("privileges", "refused: DELETE ON surety_blobs; SELECT ON surety_outbox_seq_seq; DELETE ON surety_parked (", p.reconnects(p.asUser("clerk")))
 	p.finds("privileges", "read-only", p.reconnects(p.URL+"&default_transaction_read_only=on"))
 }
 

@@ -35,7 +35,13 @@ func (e *exam) relays(ctx context.Context) error {
 			e.found(Problem, "repair the destination; its messages wait, and lose no attempts", "route %q is down, as a relay sees it: %s", r.Name, r.Error)
 		}
 	}
-	return nil
+	tables, err := e.store.AdoptedTables(ctx)
+	for _, t := range tables {
+		if t.Error != "" {
+			e.found(Problem, "mend what the error names; its rows wait, and are tried again", "adopted table %q has rows that cannot be taken: %s", t.Table, t.Error)
+		}
+	}
+	return err
 }
 
 func (e *exam) backlog(ctx context.Context) error {

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -131,12 +132,18 @@ func (w sweeper) appendOurs(names []string, keys ...string) []string {
 // deleteUnused forgets a payload before it deletes it. One that is left behind
 // in between is discovered again, and waits once more.
 func (w sweeper) deleteUnused(ctx context.Context, cutoff int64) error {
+	useWithdrawn := sync.OnceValue(func() error { return w.store.UseWithdrawnBlobs(ctx) })
 	for after := ""; ; {
 		unused, err := w.store.UnusedBlobs(ctx, after, cutoff, sweepBatch)
 		if err != nil || len(unused) == 0 {
 			return err
 		}
 		after = unused[len(unused)-1].Name
+		if slices.ContainsFunc(unused, func(use store.BlobUse) bool { return use.MessageID == "" }) {
+			if err := useWithdrawn(); err != nil {
+				return err
+			}
+		}
 		names, err := w.store.ForgetBlobs(ctx, unused, cutoff)
 		if err != nil {
 			return err

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/surety-tx/surety"
+	"github.com/surety-tx/surety/internal/store"
 	"github.com/surety-tx/surety/internal/terminal"
 )
 
@@ -37,6 +38,13 @@ func Status(w io.Writer, s surety.Status) {
 	if len(s.Engines) == 0 {
 		fmt.Fprintln(w, "\nNo engine is running: start one with \"surety run\".")
 	}
+}
+
+// Adopted writes the adopted tables, if there are any.
+func Adopted(w io.Writer, tables []store.AdoptHealth) {
+	section(w, []any{"ADOPTED TABLE", "HELD", "LAST ERROR"}, tables, func(t store.AdoptHealth) []any {
+		return []any{t.Table, t.Held, terminal.Short(t.Error, errorWidth)}
+	})
 }
 
 func backlogRow(name string, b surety.Backlog) []any {

@@ -27,6 +27,8 @@ type AppTable struct {
 	sqlite   bool
 	// rowID is SQLite's hidden row number, if the table has one.
 	rowID *AppColumn
+	// autoIncrement says that SQLite gives out no row number twice.
+	autoIncrement bool
 }
 
 // AppColumn is a column of an [AppTable].
@@ -159,7 +161,8 @@ func (s *Store) Describe(ctx context.Context, t *AppTable) error {
 		return err
 	}
 	var hasRowID bool
-	_, err = s.queryRow(ctx, nil, `SELECT NOT wr FROM pragma_table_list(?) WHERE schema = 'main'`, []any{t.Name}, &hasRowID)
+	_, err = s.queryRow(ctx, nil, `SELECT NOT wr, (SELECT sql LIKE '%AUTOINCREMENT%' FROM sqlite_schema WHERE name = ?1)
+		FROM pragma_table_list(?1) WHERE schema = 'main'`, []any{t.Name}, &hasRowID, &t.autoIncrement)
 	if hasRowID && !slices.ContainsFunc(t.Columns, func(c AppColumn) bool { return strings.EqualFold(c.Name, "_rowid_") }) {
 		t.rowID = &AppColumn{Name: "_rowid_", Type: "integer", Kind: IntegerColumn}
 	}
@@ -212,6 +215,12 @@ func (t *AppTable) Addressable() bool { return len(t.handle()) > 0 }
 // come exactly as they were written.
 func (t *AppTable) KeepsWritingOrder() bool { return t.rowID != nil }
 
+// Recycles reports whether the database gives a deleted row's value in the column
+// to a later row, as SQLite does with a plain INTEGER PRIMARY KEY.
+func (t *AppTable) Recycles(c AppColumn) bool {
+	return t.rowID != nil && !t.autoIncrement && len(t.Key) == 1 && t.Key[0].Name == c.Name && c.Type == "integer" && t.keyIndex == ""
+}
+
 // KeepsTimesAsText reports whether a text column may be a time.
 func (t *AppTable) KeepsTimesAsText() bool { return t.sqlite }
 
@@ -247,7 +256,7 @@ func (s *Store) kindOf(c AppColumn) ColumnKind {
 			return UUIDBytesColumn
 		}
 		return BinaryColumn
-	case "bytea", "varbinary", "tinyblob", "blob", "mediumblob", "longblob":
+	case "bytea", "oid", "varbinary", "tinyblob", "blob", "mediumblob", "longblob":
 		return BinaryColumn
 	case "text", "character varying", "bpchar", "citext", "char", "varchar", "nvarchar", "tinytext", "mediumtext", "longtext", "clob":
 		return TextColumn

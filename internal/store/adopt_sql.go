@@ -103,6 +103,8 @@ func (s *Store) asBytes(c AppColumn) string {
 	switch {
 	case s.dialect.Name == "sqlite":
 		return "CAST(" + name + " AS BLOB)"
+	case c.Type == "oid": // a large object; one that is gone must not fail the other rows
+		return "(SELECT lo_get(surety_lo) FROM pg_largeobject_metadata m (surety_lo) WHERE surety_lo = " + name + ")"
 	case c.IsBinary():
 		return name
 	case c.Type == "timestamp with time zone":
@@ -110,7 +112,8 @@ func (s *Store) asBytes(c AppColumn) string {
 	case s.dialect.Name == "postgres" && c.Kind == TimeColumn:
 		return "convert_to(to_json(" + name + ") #>> '{}', 'UTF8')"
 	case s.dialect.Name == "postgres":
-		return "convert_to(" + name + "::text, 'UTF8')"
+		// That is UTF8, or SQL_ASCII, whose text may hold any bytes.
+		return "convert_to(" + name + "::text, getdatabaseencoding())"
 	case c.Type == "bit":
 		name += " + 0"
 	}

@@ -163,6 +163,21 @@ func (s *Store) ForgetBlobs(ctx context.Context, uses []BlobUse, cutoff int64) (
 	return forgotten, nil
 }
 
+// UseWithdrawnBlobs records that the payloads of the history's cancelled and
+// discarded messages are needed now. One that was never sent has no id on record
+// to find its history by, so this reads the whole table.
+func (s *Store) UseWithdrawnBlobs(ctx context.Context) error {
+	dataRefs, err := column[string](ctx, s, nil, `SELECT dataref FROM {history} WHERE dataref IS NOT NULL AND event IN ('cancelled', 'discarded')`)
+	if err != nil {
+		return err
+	}
+	names, err := s.ownBlobs(ctx, dataRefs)
+	if err != nil {
+		return err
+	}
+	return s.UseBlobs(ctx, names)
+}
+
 // ownBlobs returns the names of the payloads in our folder among rows' datarefs.
 func (s *Store) ownBlobs(ctx context.Context, dataRefs []string) (names []string, err error) {
 	if len(dataRefs) == 0 {

@@ -89,6 +89,7 @@ func (s *Store) Denials(ctx context.Context) (denials []Denial, err error) {
 	for _, pair := range [][2]string{
 		{"outbox", "topic"}, {"parked", "topic"}, {"history", "topic"}, {"inbox", "mark"}, {"members", "beats"},
 		{"leases", "token"}, {"pauses", "paused_at"}, {"txn", "rev"}, {"txn_log", "at"}, {"meta", "parked_seq"},
+		{"housekeeping", "dedup_window"}, {"blobs", "used_at"},
 	} {
 		table, name := pair[0], "{"+pair[0]+"}"
 		for _, try := range [][2]string{
@@ -97,7 +98,7 @@ func (s *Store) Denials(ctx context.Context) (denials []Denial, err error) {
 			{"UPDATE", `UPDATE ` + name + ` SET ` + pair[1] + ` = ` + pair[1]},
 			{"DELETE", `DELETE FROM ` + name},
 		} {
-			if table == "meta" && (try[0] == "INSERT" || try[0] == "DELETE") {
+			if (table == "meta" || table == "housekeeping") && (try[0] == "INSERT" || try[0] == "DELETE") {
 				continue
 			}
 			if _, err := s.exec(ctx, nil, try[1]+` WHERE 1 = 0`); err != nil {
