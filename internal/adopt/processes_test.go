@@ -201,7 +201,7 @@ func TestCommandsRefuseAMisfitAsWrongUsage(t *testing.T) {
 	a.exec(eventsTable)
 	for want, args := range map[string][]string{
 		`did you mean "events"?`:  {"adopt", "event"},
-		`did you mean "kind"?`:    {"run", "--to", "stdout:", "--config", writeFile(t, eventsFile+", type: <knid>}")},
+		`did you mean "kind"?`:    {"run", "--to", "stdout:", "--config", writeFile(t, eventsFile+", type: <kimd>}")},
 		`did you mean "headers"?`: {"run", "--to", "stdout:", "--config", writeFile(t, eventsFile+", haeders: {}}")},
 		"nowhere to go":           {"run", "--config", writeFile(t, eventsFile+"}")},
 	} {
