@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -109,7 +108,7 @@ func (s *Store) status(ctx context.Context, limit int) (status Status, err error
 	if status.Engines, err = s.engines(ctx); err != nil {
 		return status, err
 	}
-	if status.Transactions, err = s.TxnStatus(ctx); err != nil {
+	if status.Transactions, err = s.txnStatus(ctx); err != nil {
 		return status, err
 	}
 	status.tally(counts, capped, pauses)
@@ -204,49 +203,4 @@ func (s *Store) engines(ctx context.Context) ([]EngineStatus, error) {
 		}
 	}
 	return engines, err
-}
-
-// Activity is the history's recent events, counted by the minute.
-type Activity struct {
-	// Minutes ends with the current one.
-	Minutes []ActivityMinute `json:"minutes"`
-	// Estimated means that there were over 50,000 events, and that the counts
-	// come from a sample.
-	Estimated bool `json:"estimated,omitempty"`
-}
-
-// ActivityMinute is one minute's counts.
-type ActivityMinute struct {
-	At        time.Time `json:"at"`
-	Delivered int       `json:"delivered"`
-	// Failed counts attempts, and Died those of them that made a dead letter.
-	Failed int `json:"failed"`
-	Died   int `json:"died"`
-}
-
-const maxMinutes = 24 * 60
-
-// Activity counts deliveries and failures in the last minutes, up to a day's.
-func (s *Store) Activity(ctx context.Context, minutes int) (activity Activity, err error) {
-	if minutes < 1 || minutes > maxMinutes {
-		return activity, fmt.Errorf("%w: %d minutes is out of range: ask for 1 to %d", ErrInvalidFilter, minutes, maxMinutes)
-	}
-	now, err := s.inner().Now(ctx)
-	if err != nil {
-		return activity, err
-	}
-	for i := range minutes {
-		activity.Minutes = append(activity.Minutes, ActivityMinute{At: now.Truncate(time.Minute).Add(time.Duration(i+1-minutes) * time.Minute)})
-	}
-	activity.Estimated, err = s.inner().CountEvents(ctx, activity.Minutes[0].At.UnixMicro(), time.Minute.Microseconds(), func(step int64, event string, n int) {
-		switch m := &activity.Minutes[min(int(step), minutes-1)]; event {
-		case "delivered":
-			m.Delivered += n
-		case "died":
-			m.Died, m.Failed = m.Died+n, m.Failed+n
-		case "failed":
-			m.Failed += n
-		}
-	})
-	return activity, err
 }

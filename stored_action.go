@@ -146,7 +146,7 @@ func (s *Store) choose(ctx context.Context, filter MessageFilter, op operation) 
 	type row struct{ seq, number int64 }
 	var rows []row
 	copies := map[[16]byte]int{}
-	err = w.run(ctx, cmp.Or(filter.Limit, math.MaxInt), func(m *store.Listed) {
+	take := func(m *store.Listed) {
 		if m.Pos != 0 {
 			// Each replay has left one more copy in the history. The oldest stands for all.
 			sum := sha256.Sum256(fmt.Appendf(nil, "%q%q%q%q%d", m.Source, m.ID, m.Topic, m.Key, m.EnqueuedAt))
@@ -161,7 +161,11 @@ func (s *Store) choose(ctx context.Context, filter MessageFilter, op operation) 
 		}
 		rows, chosen.lanes[m.Lane] = append(rows, row{m.Seq, m.Number()}), true
 		chosen.oldest = max(chosen.oldest, now.Sub(store.Time(m.EnqueuedAt)))
-	})
+	}
+	// The limit is on messages, and a copy is not one more.
+	for limit := cmp.Or(filter.Limit, math.MaxInt); err == nil && len(rows) < limit && !w.done(); {
+		err = w.run(ctx, limit-len(rows), take)
+	}
 	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(a.seq, b.seq) })
 	for _, r := range rows {
 		chosen.numbers = append(chosen.numbers, r.number)

@@ -73,18 +73,15 @@ func (s *story) search(ctx context.Context, terms []string, t *Timeline) error {
 	}
 	t.Capped = t.Capped || len(events) == maxTimeline
 	for _, term := range terms {
-		for _, by := range []store.TxnFilter{{ID: term}, {CorrelationID: term}} {
-			by.Limit = maxTimelineTxns + 1
-			rows, err := s.store.ListTxns(ctx, by)
-			if err != nil {
-				return err
-			}
-			for _, row := range rows {
-				if _, known := s.txns[row.Seq]; known || len(s.txns) < maxTimelineTxns {
-					s.txns[row.Seq] = row
-				} else {
-					t.Capped = true
-				}
+		rows, err := s.store.ListTxns(ctx, store.TxnFilter{Any: term, Limit: maxTimelineTxns + 1})
+		if err != nil {
+			return err
+		}
+		for _, row := range rows {
+			if _, known := s.txns[row.Seq]; known || len(s.txns) < maxTimelineTxns {
+				s.txns[row.Seq] = row
+			} else {
+				t.Capped = true
 			}
 		}
 	}

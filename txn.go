@@ -101,7 +101,9 @@ type TxnEvent struct {
 type TxnFilter struct {
 	Handle                        int64
 	Kind, Name, ID, CorrelationID string
-	State                         TxnState
+	// Search matches the ID or the correlation id.
+	Search string
+	State  TxnState
 	// Before is the handle of the last transaction of the previous page.
 	Before int64
 	// Limit is at most 1,000 for a list, where it defaults to 100. An action has
@@ -117,14 +119,14 @@ const (
 func (f TxnFilter) page(limit int) (store.TxnFilter, error) {
 	states := []string{executor.Open, executor.Running, executor.Compensating, executor.Stuck, executor.Completed, executor.Compensated}
 	if state := string(f.State); state != "" && !slices.Contains(states, state) {
-		return store.TxnFilter{}, fmt.Errorf("%q is not a transaction's state: %s", store.Clip(state, 60), suggest.Hint(state, states))
+		return store.TxnFilter{}, fmt.Errorf("%w: %q is not a transaction's state: %s", ErrInvalidFilter, store.Clip(state, 60), suggest.Hint(state, states))
 	}
 	if f.Limit < 0 || limit > maxTxnPage {
-		return store.TxnFilter{}, fmt.Errorf("a limit of %d is out of range: list 1 to %d transactions at a time", f.Limit, maxTxnPage)
+		return store.TxnFilter{}, fmt.Errorf("%w: a limit of %d is out of range: list 1 to %d transactions at a time", ErrInvalidFilter, f.Limit, maxTxnPage)
 	}
 	return store.TxnFilter{
 		Seq: f.Handle, Kind: f.Kind, Name: f.Name, ID: f.ID, CorrelationID: f.CorrelationID, State: string(f.State),
-		Before: f.Before, Limit: limit,
+		Any: f.Search, Before: f.Before, Limit: limit,
 	}, nil
 }
 

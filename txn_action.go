@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/surety-tx/surety/internal/executor"
 	"github.com/surety-tx/surety/internal/store"
@@ -99,29 +98,4 @@ func (s *Store) actOnTxns(ctx context.Context, a TxnAction, change func(*executo
 		return 0, refusal
 	}
 	return changed, nil
-}
-
-// DeleteFinishedTxns deletes the transactions that finished longer ago than
-// age, with their logs, in small batches. Any number of processes may call it at
-// once. A deleted transaction's id can be started again.
-func (s *Store) DeleteFinishedTxns(ctx context.Context, age time.Duration) (deleted int, err error) {
-	if age < 0 {
-		return 0, fmt.Errorf("the age is %s: use a positive one", age)
-	}
-	for _, state := range []string{executor.Completed, executor.Compensated} {
-		for after, more := int64(0), true; more; more = after != 0 {
-			var expired []int64
-			if expired, after, err = s.inner().ExpiredTxns(ctx, state, age, after, maxTxnPage); err != nil {
-				return deleted, err
-			}
-			if len(expired) == 0 {
-				continue
-			}
-			n, err := s.inner().DeleteTxns(ctx, state, expired)
-			if deleted += n; err != nil {
-				return deleted, err
-			}
-		}
-	}
-	return deleted, nil
 }

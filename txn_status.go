@@ -24,8 +24,7 @@ type TxnStatus struct {
 
 const maxTxnCount = 10_000
 
-// TxnStatus counts what has not finished. It reads a bounded number of rows.
-func (s *Store) TxnStatus(ctx context.Context) (status TxnStatus, err error) {
+func (s *Store) txnStatus(ctx context.Context) (status TxnStatus, err error) {
 	attended, err := executor.Attended(ctx, s.inner())
 	if err != nil {
 		return status, err

@@ -72,17 +72,13 @@ func TestOperatorListsAbortsResolvesAndDeletes(t *testing.T) {
 		s.start(saga.Define("checkout", 2, await("shipped", 0)), "orphan")
 		s.Inner().Advance(time.Hour)
 		testenv.Eventually(t, "the engine to join again", func() bool { return !s.inspect(d, "a").Unattended })
-		status, err := ops.TxnStatus(ctx)
+		all, err := ops.Status(ctx)
+		status := all.Transactions
 		if err != nil || status.Running != 1 || status.Stuck != 2 || status.Unattended != 1 || status.OldestRunningSeconds < 3600 {
 			t.Errorf("status %+v, error %v", status, err)
 		}
 		s.wantCount(1)(ops.ResolveTxns(ctx, one("orphan"), surety.TxnCompleted))
 		s.wantCount(1)(ops.ResolveTxns(ctx, one("a"), surety.TxnCompensated))
 		s.logged(d, "a", "resolved ops\ncompensated")
-		s.wantCount(1)(ops.DeleteFinishedTxns(ctx, time.Hour))
-		s.wantList(surety.TxnFilter{}, "[orphan b a]")
-		if n := s.Int(`SELECT COUNT(DISTINCT txn) FROM surety_txn_log`); n != 3 {
-			t.Errorf("%d logs are left", n)
-		}
 	})
 }

@@ -172,8 +172,8 @@ func runSagas(t *testing.T, db *dbtest.DB, ts *testscript.TestScript) error {
 	})
 	ts.Check(err)
 	poll(ts, func() bool {
-		status, err := db.Store().TxnStatus(ctx)
-		return err == nil && status.Stuck == 3 && status.Running == 1
+		status, err := db.Store().Status(ctx)
+		return err == nil && status.Transactions.Stuck == 3 && status.Transactions.Running == 1
 	})
 	cancel()
 	return <-stopped

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -30,6 +31,9 @@ func TestGuard(t *testing.T) {
 		{"nor can another port", "", "POST", local, map[string]string{"Origin": "http://127.0.0.1:9090"}, 403},
 		{"its own page can post", "", "POST", local, map[string]string{"Origin": local}, 200},
 		{"also with no referrer", "", "POST", local, map[string]string{"Origin": "null", "Sec-Fetch-Site": "same-origin"}, 200},
+		{"another machine is refused", "", "GET", local, map[string]string{"peer": "192.0.2.1:4000"}, 403},
+		{"also through a proxy here", "", "GET", local, map[string]string{"X-Forwarded-For": "192.0.2.1"}, 403},
+		{"unless it has the token", "key", "GET", other, map[string]string{"peer": "192.0.2.1:4000", "Via": "1.1 proxy", "Authorization": "Bearer key"}, 200},
 		{"a token holds on loopback too", "key", "GET", local, nil, 401},
 		{"a Bearer token", "key", "POST", other, map[string]string{"Authorization": "bearer key"}, 200},
 		{"a wrong one", "key", "GET", other, map[string]string{"Authorization": "Bearer ke"}, 401},
@@ -41,6 +45,7 @@ func TestGuard(t *testing.T) {
 		{"and not what is under it", "key", "GET", other + "/healthz/../metrics", nil, 401},
 	} {
 		r, w, reached := httptest.NewRequest(c.method, c.url, nil), httptest.NewRecorder(), false
+		r.RemoteAddr = cmp.Or(c.headers["peer"], "127.0.0.1:4000")
 		for name, value := range c.headers {
 			r.Header.Set(name, value)
 		}

@@ -21,8 +21,8 @@ type Options struct {
 	Open []string
 }
 
-// Guard passes on only the requests that opts allow. Without a token it is fit
-// only for a listener on loopback, which [Listen] sees to.
+// Guard passes on only the requests that opts allow. Without a token, those
+// are the ones made on this machine.
 func Guard(next http.Handler, opts Options) http.Handler {
 	// A browser attaches Basic credentials to a form of any other site as well.
 	protected := http.NewCrossOriginProtection().Handler(next)
@@ -33,6 +33,8 @@ func Guard(next http.Handler, opts Options) http.Handler {
 		case opts.Token != "" && !hasToken(r, opts.Token):
 			w.Header().Set("WWW-Authenticate", `Basic realm="Surety", charset="UTF-8"`)
 			http.Error(w, "the token is missing or wrong: send it as a Bearer token, or as the password of any user", http.StatusUnauthorized)
+		case opts.Token == "" && (!namesLoopback(r.RemoteAddr) || forwarded(r)):
+			http.Error(w, "without a token, a request must come from this machine, and not through a proxy: set a token", http.StatusForbidden)
 		case opts.Token == "" && !namesLoopback(r.Host):
 			// A page elsewhere can point its own name at 127.0.0.1 (DNS rebinding).
 			http.Error(w, "without a token, the host must be localhost or a loopback address: use one, or set SURETY_TOKEN", http.StatusForbidden)
@@ -60,6 +62,11 @@ func namesLoopback(hostPort string) bool {
 		return ip.IsLoopback()
 	}
 	return strings.EqualFold(strings.TrimSuffix(host, "."), "localhost")
+}
+
+// forwarded spots a proxy on this machine, which makes anyone's request look local.
+func forwarded(r *http.Request) bool {
+	return slices.ContainsFunc([]string{"Forwarded", "Via", "X-Forwarded-For", "X-Real-Ip"}, func(name string) bool { return r.Header.Get(name) != "" })
 }
 
 func sameOrigin(r *http.Request) bool {

@@ -159,10 +159,11 @@ func (e *exam) snapshots(ctx context.Context) error {
 }
 
 func (e *exam) branches(ctx context.Context) error {
-	status, err := e.ops.TxnStatus(ctx)
+	all, err := e.ops.Status(ctx)
 	if err != nil {
 		return err
 	}
+	status := all.Transactions
 	if age := seconds(status.OldestInDoubtSeconds); status.OldestInDoubtSeconds >= e.Old.Seconds() {
 		e.found(Problem, `find it with "surety txn list", and run an engine that has it registered or repair its participant`,
 			"a TCC or XA transaction has been unfinished for %s, and its branches hold their reservations or locks", age)

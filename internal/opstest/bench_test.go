@@ -49,7 +49,7 @@ func BenchmarkTenTimesTheRows(b *testing.B) {
 	}
 	views := []view{
 		{"status", func(ctx context.Context, s *surety.Store) (any, error) { return s.Status(ctx) }},
-		{"activity", func(ctx context.Context, s *surety.Store) (any, error) { return s.Activity(ctx, 60) }},
+		{"activity", func(ctx context.Context, s *surety.Store) (any, error) { return s.Activity(ctx, time.Hour) }},
 		{"timeline", func(ctx context.Context, s *surety.Store) (any, error) { return s.Timeline(ctx, "order-42") }},
 		{"causes", func(ctx context.Context, s *surety.Store) (any, error) { return s.DeadCauses(ctx, filter{Quick: true}) }},
 	}

@@ -164,7 +164,7 @@ func TestBadFilterIsRefusedWithItsRemedy(t *testing.T) {
 		wantErr(t, err, surety.ErrInvalidFilter, remedy)
 	}
 	_, err := ops.Activity(t.Context(), 0)
-	wantErr(t, err, surety.ErrInvalidFilter, "1 to 1440")
+	wantErr(t, err, surety.ErrInvalidFilter, "1m to 24h")
 	_, err = ops.Timeline(t.Context(), "")
 	wantErr(t, err, surety.ErrInvalidFilter, "needs a key")
 	_, err = dbtest.Connect(t, testenv.SQLite(t)).Store().Status(t.Context())
@@ -174,19 +174,52 @@ func TestBadFilterIsRefusedWithItsRemedy(t *testing.T) {
 func TestActivityCountsByTheMinute(t *testing.T) {
 	each(t, func(t *testing.T, s *site) {
 		fill(s.DB, "history", "old", 2000)
-		s.Inner().Advance(time.Hour)
+		s.Inner().Advance(2 * time.Hour)
 		fill(s.DB, "history", "a", 40)
 		s.Inner().Advance(5 * time.Minute)
 		fill(s.DB, "history", "b", 8)
-		activity, err := s.ops.Activity(t.Context(), 30)
+		activity, err := s.ops.Activity(t.Context(), time.Hour)
 		must(t, err)
 		var busy []string
-		for _, m := range activity.Minutes {
+		for _, m := range activity.Intervals {
 			if m.Delivered > 0 {
 				busy = append(busy, fmt.Sprint(m.Delivered, "/", m.Failed))
 			}
 		}
-		want(t, "minutes", fmt.Sprint(len(activity.Minutes), busy, activity.Estimated), "30 [30/10 6/2] false")
+		want(t, "minutes", fmt.Sprint(len(activity.Intervals), busy, activity.Estimated), "60 [30/10 6/2] false")
+	})
+}
+
+func TestActivityWorksOutThePastBacklog(t *testing.T) {
+	each(t, func(t *testing.T, s *site) {
+		s.refuse("no", "c1")
+		s.send("a1", "b1", "c1")
+		s.Inner().Advance(10 * time.Minute)
+		stop := s.relay()
+		s.reach(surety.Backlog{Dead: 1})
+		stop()
+		s.Inner().Advance(10 * time.Minute)
+		s.wantChanged(1, 0)(s.ops.ReplayMessages(t.Context(), byID("a1")))
+		activity, err := s.ops.Activity(t.Context(), time.Hour)
+		must(t, err)
+		var waiting []int
+		oldest := 0.0
+		for _, in := range activity.Intervals {
+			waiting, oldest = append(waiting, in.Waiting), max(oldest, in.OldestDeliveredSeconds)
+		}
+		want(t, "the backlog", fmt.Sprint([]int{waiting[30], waiting[45], waiting[55], waiting[59]}), "[0 3 1 2]")
+		want(t, "the oldest took ten minutes", oldest >= 600 && oldest < 900, true)
+	})
+}
+
+func TestALimitOnAReplayCountsMessagesNotCopies(t *testing.T) {
+	each(t, func(t *testing.T, s *site) {
+		s.send("a1", "a2")
+		s.relay()
+		s.reach(surety.Backlog{})
+		s.wantChanged(1, 0)(s.ops.ReplayMessages(t.Context(), byID("a2")))
+		s.reach(surety.Backlog{})
+		s.wantChanged(2, 0)(s.ops.ReplayMessages(t.Context(), surety.MessageAction{Filter: filter{Limit: 2}, DryRun: true}))
 	})
 }
 
@@ -194,10 +227,10 @@ func TestActivityEstimatesALargeHistory(t *testing.T) {
 	t.Parallel()
 	db := dbtest.Open(t, testenv.Postgres(t))
 	fill(db, "history", "a", 56_000)
-	activity, err := db.Store().Activity(t.Context(), 10)
+	activity, err := db.Store().Activity(t.Context(), 10*time.Minute)
 	must(t, err)
 	delivered, failed := 0, 0
-	for _, m := range activity.Minutes {
+	for _, m := range activity.Intervals {
 		delivered, failed = delivered+m.Delivered, failed+m.Failed
 	}
 	if !activity.Estimated || delivered < 40_000 || delivered > 44_000 || failed < 13_000 || failed > 15_000 {

@@ -11,6 +11,8 @@ type TxnFilter struct {
 	Kind, Name, ID, State string
 	// CorrelationID also finds the rows that have it by default, as their id.
 	CorrelationID string
+	// Any matches the id or the correlation id.
+	Any string
 	// Seq is one row, and Before the rows older than one.
 	Seq, Before int64
 	Limit       int
@@ -20,7 +22,7 @@ type TxnFilter struct {
 
 // ListTxns returns rows, newest first.
 func (s *Store) ListTxns(ctx context.Context, f TxnFilter) ([]Txn, error) {
-	if !IsText(f.Kind + " " + f.Name + " " + f.ID + " " + f.State + " " + f.CorrelationID) {
+	if !IsText(f.Kind + " " + f.Name + " " + f.ID + " " + f.State + " " + f.CorrelationID + " " + f.Any) {
 		return nil, s.invalid
 	}
 	where, args := []string{"1 = 1"}, []any{Replan{}}
@@ -34,13 +36,14 @@ func (s *Store) ListTxns(ctx context.Context, f TxnFilter) ([]Txn, error) {
 	match(f.ID != "", "id = ?", f.ID)
 	match(f.State != "", "state = ?", f.State)
 	match(f.CorrelationID != "", "(correlation_id = ? OR (id = ? AND correlation_id IS NULL))", f.CorrelationID, f.CorrelationID)
+	match(f.Any != "", "(id = ? OR correlation_id = ?)", f.Any, f.Any)
 	match(f.Seq != 0, "seq = ?", f.Seq)
 	match(f.Before != 0, "seq < ?", f.Before)
 	data, order := "NULL", "seq"
 	if f.WithData {
 		data = "data"
 	}
-	if f.ID != "" || f.CorrelationID != "" {
+	if f.ID != "" || f.CorrelationID != "" || f.Any != "" {
 		order = "seq + 0" // sort the few that match; do not walk the table in order
 	}
 	return s.txns(ctx, nil, data, "WHERE "+strings.Join(where, " AND ")+" ORDER BY "+order+" DESC LIMIT ?", append(args, f.Limit)...)

@@ -53,8 +53,9 @@ func TestOperatorSeesWhatIsInDoubtAndCannotReverseADecision(t *testing.T) {
 		}
 
 		banks.Log.Inner().Advance(time.Hour)
-		status, err := s.TxnStatus(ctx)
+		all, err := s.Status(ctx)
 		must(t, err)
+		status := all.Transactions
 		listed, err := s.Txns(ctx, surety.TxnFilter{Kind: pattern, State: surety.TxnStuck})
 		if err != nil || len(listed) != 2 || len(listed[0].Steps) != 2 || status.OldestInDoubtSeconds < 3600 {
 			t.Errorf("status %+v, list %+v, %v", status, listed, err)

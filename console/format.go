@@ -1,0 +1,97 @@
+package console
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"html/template"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/surety-tx/surety/internal/terminal"
+)
+
+// formats are the templates' functions. Users' text goes through line, short or
+// lines, which show the characters that would hide or reverse it.
+func formats() template.FuncMap {
+	return template.FuncMap{
+		"line": terminal.Line, "short": short, "lines": lines,
+		"number": number, "plural": plural, "age": age, "tone": tone,
+		"size":  func(n int) string { return humanize.IBytes(uint64(n)) },
+		"since": func(now, then time.Time) string { return age(now.Sub(then).Abs().Seconds()) },
+		"stamp": func(at time.Time) string { return at.UTC().Format("2006-01-02 15:04:05 UTC") },
+		"words": strings.Fields,
+	}
+}
+
+func short(width int, text string) string { return terminal.Line(terminal.Short(text, width)) }
+
+func lines(text string) string {
+	all := strings.Split(strings.NewReplacer("\r\n", "\n", "\t", "    ").Replace(text), "\n")
+	for i, line := range all {
+		all[i] = terminal.Line(line)
+	}
+	return strings.Join(all, "\n")
+}
+
+func number(n int) string { return humanize.Comma(int64(n)) }
+
+func plural(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return number(n) + " " + noun
+}
+
+func age(seconds float64) string {
+	switch s := int(seconds); {
+	case seconds == 0:
+		return "0 s"
+	case s < 1:
+		return fmt.Sprintf("%d ms", int(seconds*1000))
+	case s < 120:
+		return fmt.Sprintf("%d s", s)
+	case s < 2*3600:
+		return fmt.Sprintf("%d min", s/60)
+	case s < 48*3600:
+		return fmt.Sprintf("%d h", s/3600)
+	default:
+		return fmt.Sprintf("%d days", s/(24*3600))
+	}
+}
+
+// tone is the class that colours a state or an event.
+func tone(state any) string {
+	switch fmt.Sprint(state) {
+	case "delivered", "handled", "completed", "done", "committed", "up":
+		return "good"
+	case "dead", "died", "stuck", "down", "refused", "failed":
+		return "bad"
+	case "retrying", "blocked", "unrouted", "paused", "not running", "unavailable", "timed out", "outcome unknown", "signal rejected":
+		return "warn"
+	case "compensating", "compensated":
+		return "undo"
+	case "running", "open", "waiting", "retried", "replayed", "resolved", "resumed":
+		return "busy"
+	}
+	return "plain"
+}
+
+const maxShown = 64 << 10
+
+// excerpt is a payload or a transaction's data, fit to read.
+type excerpt struct {
+	Text string
+	Cut  bool
+}
+
+func excerptOf(text string) excerpt {
+	// Deep nesting makes indented text much longer, so only short text is indented.
+	var indented bytes.Buffer
+	if len(text) <= maxShown/8 && json.Indent(&indented, []byte(text), "", "  ") == nil && indented.Len() <= maxShown {
+		text = indented.String()
+	}
+	return excerpt{lines(text[:min(len(text), maxShown)]), len(text) > maxShown}
+}

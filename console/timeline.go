@@ -1,0 +1,55 @@
+package console
+
+import (
+	"context"
+	"time"
+
+	"github.com/surety-tx/surety"
+)
+
+// moment is an event as a story shows it.
+type moment struct {
+	surety.TimelineEvent
+	// Day is set on the first event of each, and Gap is the time since the one before.
+	Day, Gap string
+	// Link leads to what it happened to, if that is in this console's store.
+	Link string
+}
+
+func (v *visit) moments(events []surety.TimelineEvent) []moment {
+	all := make([]moment, len(events))
+	day := ""
+	for i, e := range events {
+		m := moment{TimelineEvent: e}
+		m.At = e.At.UTC()
+		if today := m.At.Format("Monday, 2 January 2006"); today != day {
+			m.Day, day = today, today
+		}
+		if i > 0 && e.At.Sub(events[i-1].At) >= time.Millisecond {
+			m.Gap = age(e.At.Sub(events[i-1].At).Seconds())
+		}
+		switch {
+		case e.Service != v.source:
+		case e.Message != "":
+			m.Link = link("message", "handle", e.Message)
+		case e.Txn != 0:
+			m.Link = link("txn", "handle", e.Txn)
+		}
+		all[i] = m
+	}
+	return all
+}
+
+type story struct {
+	Events, Waiting []moment
+	Capped, Partial bool
+}
+
+func (v *visit) timeline(ctx context.Context) (page, error) {
+	id := v.query.Get("id")
+	if id == "" {
+		return page{Title: "Timeline", Data: story{}}, nil
+	}
+	t, err := v.store.Timeline(ctx, id, v.opts.Others...)
+	return page{Title: id, Live: len(t.Waiting) > 0, Data: story{v.moments(t.Events), v.moments(t.Waiting), t.Capped, t.Partial}}, err
+}

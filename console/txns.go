@@ -1,0 +1,86 @@
+package console
+
+import (
+	"context"
+	"net/http"
+	"strconv"
+
+	"github.com/surety-tx/surety"
+)
+
+type txnList struct {
+	Txns []surety.Txn
+	// Next is the handle that the next page comes before, or 0.
+	Next   int64
+	Offers []action
+}
+
+func txnHandle(text string) (int64, error) {
+	handle, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || handle < 1 {
+		return 0, refuse(http.StatusBadRequest, "%q is not a transaction's handle: take one from a list.", short(40, text))
+	}
+	return handle, nil
+}
+
+func finished(t surety.Txn) bool {
+	return t.State == surety.TxnCompleted || t.State == surety.TxnCompensated
+}
+
+func (v *visit) txns(ctx context.Context) (p page, err error) {
+	filter := surety.TxnFilter{Search: v.query.Get("search"), State: surety.TxnState(v.query.Get("state")), Limit: pageSize + 1}
+	if before := v.query.Get("page"); before != "" {
+		if filter.Before, err = txnHandle(before); err != nil {
+			return p, err
+		}
+	}
+	var list txnList
+	if list.Txns, err = v.store.Txns(ctx, filter); err != nil {
+		return p, err
+	}
+	if len(list.Txns) > pageSize {
+		list.Txns, list.Next = list.Txns[:pageSize], list.Txns[pageSize-1].Handle
+	}
+	unfinished := false
+	for _, t := range list.Txns {
+		unfinished = unfinished || !finished(t)
+	}
+	list.Offers = v.offers(func(a action) bool { return unfinished && (a.Name == "retry-txn" || a.Name == "abort") })
+	return page{Title: "Transactions", Section: "txns", Data: list}, nil
+}
+
+type txnDetail struct {
+	surety.Txn
+	Diagram diagram
+	Body    excerpt
+	Story   []moment
+	Offers  []action
+}
+
+func (v *visit) txn(ctx context.Context) (page, error) {
+	handle, err := txnHandle(v.query.Get("handle"))
+	if err != nil {
+		return page{}, err
+	}
+	t, err := v.store.Txn(ctx, handle)
+	if err != nil {
+		return page{}, err
+	}
+	if v.opts.HidePayloads {
+		t.Data = nil
+	}
+	events := make([]surety.TimelineEvent, len(t.Log))
+	for i, e := range t.Log {
+		events[i] = surety.TimelineEvent{At: e.At, Event: e.Event, Step: e.Step, Detail: e.Detail, By: e.By}
+	}
+	// A dry run knows what the transaction allows.
+	offers := v.offers(func(a action) bool {
+		if a.onTxns == nil || finished(t) {
+			return false
+		}
+		_, err := a.onTxns(v.store, ctx, surety.TxnAction{Filter: surety.TxnFilter{Handle: handle}, DryRun: true})
+		return err == nil
+	})
+	detail := txnDetail{t, draw(t.Steps), excerptOf(string(t.Data)), v.moments(events), offers}
+	return page{Title: t.Name + " " + t.ID, Section: "txns", Live: !finished(t), Data: detail}, nil
+}
