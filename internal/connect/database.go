@@ -103,7 +103,7 @@ func (db *Database) Check(ctx context.Context) error {
 		return err
 	}
 	_, err := db.inner().Check(ctx)
-	if errors.Is(err, surety.ErrNotMigrated) || errors.Is(err, surety.ErrSchemaTooNew) || errors.Is(err, store.ErrEncoding) {
+	if errors.Is(err, surety.ErrNotMigrated) || errors.Is(err, surety.ErrSchemaTooNew) || errors.Is(err, store.ErrSettings) {
 		return fmt.Errorf("%s: %w", db, err)
 	}
 	return db.explain(err)

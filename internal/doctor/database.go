@@ -30,8 +30,8 @@ func (e *exam) schema(ctx context.Context) (err error) {
 		e.found(Problem, `run "surety migrate"`, "%v", err)
 	case errors.Is(err, store.ErrSchemaTooNew):
 		e.found(Problem, "upgrade Surety", "%v", err)
-	case errors.Is(err, store.ErrEncoding):
-		e.found(Problem, "use UTF-8 for the database and its connections", "%v", err)
+	case errors.Is(err, store.ErrSettings):
+		e.found(Problem, "change that setting, since no engine works with it", "%v", err)
 	case err != nil:
 		e.found(Problem, "see that the database is up, that the URL is right, and that this user may read Surety's tables", "the schema cannot be read: %v", err)
 	case len(missing) > 0:

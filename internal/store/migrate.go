@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,9 +14,6 @@ import (
 // ErrSchemaTooNew means that a later version of Surety changed the tables in a
 // way that this one cannot work with.
 var ErrSchemaTooNew = errors.New("the database's schema is newer than this program allows")
-
-// ErrEncoding means that the database would change the bytes of a message's text.
-var ErrEncoding = errors.New("the database's text is not in UTF-8")
 
 // Meta is what an installation records about itself.
 type Meta struct {
@@ -49,7 +45,7 @@ func (s *Store) migrationFiles() []string {
 
 // Check reads the installation's record, and fails if this program cannot run on it.
 func (s *Store) Check(ctx context.Context) (Meta, error) {
-	if err := s.checkEncoding(ctx); err != nil {
+	if err := s.checkSettings(ctx); err != nil {
 		return Meta{}, err
 	}
 	meta, err := s.readMeta(ctx, nil)
@@ -62,22 +58,6 @@ func (s *Store) Check(ctx context.Context) (Meta, error) {
 	}
 	s.source.Store(&meta.Source)
 	return meta, nil
-}
-
-// checkEncoding passes SQL_ASCII, which keeps any bytes as they come. On MySQL
-// our columns are binary.
-func (s *Store) checkEncoding(ctx context.Context) error {
-	others, err := pairs[string](ctx, s, s.byDialect(
-		`SELECT name, current_setting(name) FROM unnest(ARRAY['server_encoding', 'client_encoding']) name WHERE current_setting(name) NOT IN ('UTF8', 'SQL_ASCII')`,
-		"",
-		`SELECT 'encoding', encoding FROM pragma_encoding WHERE encoding <> 'UTF-8'`))
-	if stored := cmp.Or(others["server_encoding"], others["encoding"]); stored != "" {
-		return fmt.Errorf("%w but in %s, so messages would not arrive as written: dump it, and restore it into one that uses UTF-8", ErrEncoding, stored)
-	}
-	if session := others["client_encoding"]; session != "" {
-		return fmt.Errorf("%w on this connection but in %s, so messages would not arrive as written: put client_encoding=UTF8 in its URL", ErrEncoding, session)
-	}
-	return err
 }
 
 // Source returns the installation's source, reading it on c (nil for the pool)

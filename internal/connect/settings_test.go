@@ -12,11 +12,14 @@ import (
 	"github.com/surety-tx/surety/internal/testenv"
 )
 
-func TestDatabaseThatWouldChangeBytesIsRefused(t *testing.T) {
+func TestSettingsThatWouldBreakAPromiseAreRefused(t *testing.T) {
 	t.Parallel()
 	for name, fresh := range map[string]func(*testing.T) string{
-		"LATIN1":  func(t *testing.T) string { return postgresIn(t, "LATIN1") },
-		"WIN1252": func(t *testing.T) string { return testenv.Postgres(t) + "&client_encoding=WIN1252" },
+		"LATIN1":                func(t *testing.T) string { return postgresIn(t, "LATIN1") },
+		"WIN1252":               func(t *testing.T) string { return testenv.Postgres(t) + "&client_encoding=WIN1252" },
+		"transaction_isolation": func(t *testing.T) string { return testenv.MySQL(t) + "?transaction_isolation='READ-UNCOMMITTED'" },
+		"READ-UNCOMMITTED":      func(t *testing.T) string { return testenv.MariaDB(t) + "?tx_isolation='READ-UNCOMMITTED'" },
+		"autocommit":            func(t *testing.T) string { return testenv.MySQL(t) + "?autocommit=0" },
 		"UTF-16le": func(t *testing.T) string {
 			path := filepath.Join(t.TempDir(), "wide.db")
 			file, err := sql.Open("sqlite", path)
