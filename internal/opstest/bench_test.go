@@ -2,15 +2,23 @@ package opstest
 
 import (
 	"context"
+	"database/sql"
 	"flag"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/surety-tx/surety"
+	"github.com/surety-tx/surety/console"
 	"github.com/surety-tx/surety/internal/dbtest"
+	"github.com/surety-tx/surety/internal/telemetry/export"
 	"github.com/surety-tx/surety/internal/testenv"
+	"github.com/surety-tx/surety/saga"
 )
 
 var rows = flag.Int("rows", 100_000, "the pending and the history rows of the smaller database in BenchmarkTenTimesTheRows")
@@ -36,45 +44,71 @@ func crowded(b *testing.B, n int, parked bool) *surety.Store {
 	} else {
 		db.Exec(`INSERT INTO surety_outbox (` + columns + `) SELECT ` + values("p"))
 	}
+	must(b, db.InTx(b.Context(), func(ctx context.Context, tx *sql.Tx) error {
+		return saga.Start(ctx, db.DB, tx, saga.Define("checkout", 1, saga.Sleep[int]("wait", time.Hour)), "order-42", 0)
+	}))
 	db.Exec(`VACUUM ANALYZE`)
 	return db.Store()
+}
+
+// view is one thing that an operator asks of a database.
+type view struct {
+	name string
+	call func(*testing.B)
+}
+
+// page checks that an answer has a text, since an error would be quick too.
+func page(handler http.Handler, name, query, text string) view {
+	return view{name, func(b *testing.B) {
+		r, w := httptest.NewRequest(http.MethodGet, "http://localhost/"+query, nil), httptest.NewRecorder()
+		r.RemoteAddr = "127.0.0.1:4000"
+		if handler.ServeHTTP(w, r); w.Code != http.StatusOK || !regexp.MustCompile(text).Match(w.Body.Bytes()) {
+			b.Fatalf("%s answers %d, without %q:\n%s", name, w.Code, text, w.Body)
+		}
+	}}
+}
+
+func views(b *testing.B, s *surety.Store) []view {
+	pages, err := console.New(s, console.Options{})
+	must(b, err)
+	exporters, err := export.Open(b.Context(), export.Options{Scrape: true})
+	must(b, err)
+	_, err = surety.NewEngine(s, surety.EngineOptions{Telemetry: exporters.Telemetry})
+	must(b, err)
+	all := []view{
+		{"status", func(b *testing.B) {
+			_, err := s.Status(b.Context())
+			must(b, err)
+		}},
+		page(exporters.Page, "scrape", "", `surety_database_up{.*} 1`),
+		page(pages, "overview", "", "Oldest pending"),
+		page(pages, "overview-24h", "?span=24h", "Oldest pending"),
+		page(pages, "timeline", "?view=timeline&id=order-42", "delivered"),
+		page(pages, "causes", "?view=dead", "no customer #|no dead letters"),
+		page(pages, "message", "?view=message&handle=m42", "p42"),
+		page(pages, "confirm", "?view=confirm&do=cancel&handle=m42", "Cancel 1 message"),
+		page(pages, "txns", "?view=txns", "order-42"),
+		page(pages, "txn", "?view=txn&handle=1", "order-42"),
+	}
+	for _, filter := range strings.Fields("state= state=pending state=delayed state=blocked state=dead state=delivered search=order-42 topic=absent route=absent") {
+		all = append(all, page(pages, "list-"+filter, "?view=messages&"+filter, "<h1>Messages"))
+	}
+	return all
 }
 
 // BenchmarkTenTimesTheRows reports how many times longer each view takes on a
 // database with ten times the rows. It calls the two in turn, and compares medians.
 func BenchmarkTenTimesTheRows(b *testing.B) {
-	type view struct {
-		name string
-		call func(context.Context, *surety.Store) (any, error)
-	}
-	views := []view{
-		{"status", func(ctx context.Context, s *surety.Store) (any, error) { return s.Status(ctx) }},
-		{"activity", func(ctx context.Context, s *surety.Store) (any, error) { return s.Activity(ctx, time.Hour) }},
-		{"timeline", func(ctx context.Context, s *surety.Store) (any, error) { return s.Timeline(ctx, "order-42") }},
-		{"causes", func(ctx context.Context, s *surety.Store) (any, error) { return s.DeadCauses(ctx, filter{Quick: true}) }},
-	}
-	list := func(name string, f filter) {
-		f.Quick = true
-		views = append(views, view{name, func(ctx context.Context, s *surety.Store) (any, error) { return s.Messages(ctx, f) }})
-	}
-	list("all", filter{})
-	for _, state := range []surety.MessageState{"pending", "delayed", "blocked", "dead", "delivered"} {
-		list(string(state), filter{State: state})
-	}
-	list("search", filter{Search: "order-42"})
-	list("absent-topic", filter{Topic: "none"})
-	list("absent-route", filter{Route: "none"})
 	for _, place := range []string{"outbox", "parked"} {
 		b.Run(place, func(b *testing.B) {
-			stores := []*surety.Store{crowded(b, *rows, place == "parked"), crowded(b, 10**rows, place == "parked")}
-			for _, v := range views {
-				b.Run(v.name, func(b *testing.B) {
+			small, large := views(b, crowded(b, *rows, place == "parked")), views(b, crowded(b, 10**rows, place == "parked"))
+			for n := range small {
+				b.Run(small[n].name, func(b *testing.B) {
 					var took [2][]float64
 					for b.Loop() {
-						for i, s := range stores {
+						for i, v := range []view{small[n], large[n]} {
 							start := time.Now()
-							_, err := v.call(b.Context(), s)
-							must(b, err)
+							v.call(b)
 							took[i] = append(took[i], time.Since(start).Seconds()*1000)
 						}
 					}
