@@ -81,7 +81,7 @@ func TestRetriesOfASQLRowShareOneUpload(t *testing.T) {
 		}))
 		testenv.Eventually(t, "three sends", func() bool { return len(files) >= 3 })
 		stop()
-		if first := <-files; !os.SameFile(first, <-files) || !os.SameFile(first, <-files) || len(payloadFiles(t, dir)) != 1 {
+		if first, second, third := <-files, <-files, <-files; !os.SameFile(first, second) || !os.SameFile(first, third) || len(payloadFiles(t, dir)) != 1 {
 			t.Errorf("the payload was written more than once: %q", payloadFiles(t, dir))
 		}
 	})

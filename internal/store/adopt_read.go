@@ -142,7 +142,7 @@ func (s *Store) appRows(ctx context.Context, c Conn, a *Adoption, columns []sele
 func (s *Store) queryApp(ctx context.Context, c Conn, q statement, each func(Rows) error) error {
 	template, args := q.template()
 	err := s.query(ctx, c, template, args, each)
-	if explained, ok := err.(interface{ Unwrap() []error }); ok && s.dialect.IsMissingTable(err) { //nolint:errorlint // undoes explain
+	if explained, ok := err.(interface{ Unwrap() []error }); ok && s.dialect.IsMissingTable(err) { // undoes explain
 		causes := explained.Unwrap()
 		return causes[len(causes)-1]
 	}
@@ -213,10 +213,10 @@ func (s *Store) IndexAdvice(t *AppTable, columns []AppColumn) string {
 // SequenceAdvice is a statement that gives a table a sequence, which its writers
 // need not know of. It is empty where the order of writing is known without.
 func (s *Store) SequenceAdvice(t *AppTable) string {
-	switch {
-	case s.dialect.Name == "postgres":
+	switch s.dialect.Name {
+	case "postgres":
 		return "ALTER TABLE " + s.appTable(t) + " ADD COLUMN seq bigint GENERATED ALWAYS AS IDENTITY"
-	case s.dialect.Name == "mysql":
+	case "mysql":
 		return "ALTER TABLE " + s.appTable(t) + " ADD COLUMN seq BIGINT NOT NULL AUTO_INCREMENT UNIQUE"
 	}
 	return ""
