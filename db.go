@@ -1,7 +1,9 @@
 package surety
 
 import (
+	"cmp"
 	"context"
+	"errors"
 
 	"github.com/surety-tx/surety/internal/core"
 	"github.com/surety-tx/surety/internal/offload"
@@ -29,10 +31,13 @@ type DBOptions struct {
 
 func (db *DB[T]) core() *core.DB[T] { return (*core.DB[T])(db) }
 
-// With returns a DB on the same connections with the given settings, in
-// place of all that it had.
+// With returns a DB on the same connections with the given settings. A zero
+// field keeps what db has.
 func (db *DB[T]) With(opts DBOptions) *DB[T] {
-	return (*DB[T])(db.core().With(core.Options{Schema: opts.Schema, Source: opts.Source, Bucket: opts.Bucket.inner()}))
+	had := db.core().Options()
+	return (*DB[T])(db.core().With(core.Options{
+		Schema: cmp.Or(opts.Schema, had.Schema), Source: cmp.Or(opts.Source, had.Source), Bucket: cmp.Or(opts.Bucket.inner(), had.Bucket),
+	}))
 }
 
 // Store returns the part of the DB that needs no transaction of the caller's.
@@ -47,7 +52,12 @@ func (db *DB[T]) Migrate(ctx context.Context) error {
 // InTx runs fn in a transaction. It commits if fn returns nil, and rolls back
 // if fn fails or panics or ctx ends. It is a convenience: every method that
 // takes a transaction also takes one that the caller began.
+//
+// It does not nest: inside fn, a handler or a local step, use the tx at hand.
 func (db *DB[T]) InTx(ctx context.Context, fn func(ctx context.Context, tx T) error) error {
+	if db.core().IsInTx(ctx) {
+		return errors.New("InTx was called inside another transaction of this DB, and would commit apart from it: use that tx, or begin one through the driver if it is meant to")
+	}
 	return db.core().InTx(ctx, func(ctx context.Context, tx T, _ store.Conn) error { return fn(ctx, tx) })
 }
 

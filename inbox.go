@@ -21,9 +21,9 @@ type Handler[T any] func(ctx context.Context, tx T, m Message) error
 // as the inbox retains it.
 func (db *DB[T]) Inbox(name string, handler Handler[T]) Subscriber {
 	if handler == nil {
-		return Subscriber{Name: name}
+		return Subscriber{Name: name, txIn: db.core().Store()}
 	}
-	return Subscriber{Name: name, Handle: func(ctx context.Context, m Message) error {
+	return Subscriber{Name: name, txIn: db.core().Store(), Handle: func(ctx context.Context, m Message) error {
 		barrier, err := inboxBarrier(name, m)
 		if err != nil {
 			return err
@@ -53,6 +53,10 @@ func (db *DB[T]) apply(ctx context.Context, barrier store.Barrier, handler Handl
 		lost = err == nil || (!errors.Is(err, ErrPermanent) && ctx.Err() == nil && !s.Answers(ctx, c))
 		return err
 	})
+	if errors.Is(err, core.ErrTxEnded) {
+		// A retry could find the barrier, and hide that only a part was done.
+		return false, fmt.Errorf("%w: %w", ErrPermanent, err)
+	}
 	return lost && err != nil && ctx.Err() == nil, err
 }
 

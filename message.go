@@ -29,8 +29,10 @@ type Message struct {
 	// ContentType defaults to application/json if Payload is JSON, and to
 	// application/octet-stream if not.
 	ContentType string
-	// ID is what receivers deduplicate on, so keep it unique. It defaults to a
-	// UUID; set it to be able to cancel the message. Up to 200 bytes.
+	// ID is what receivers deduplicate on, so keep it unique across all topics:
+	// an order's id is not enough, and a received message needs a new one to be
+	// passed on. It defaults to a UUID; set it to be able to cancel the message.
+	// Up to 200 bytes.
 	ID string
 	// Type is the event's type, and defaults to the topic. Up to 200 bytes.
 	Type string

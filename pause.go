@@ -21,31 +21,31 @@ type RouteAction struct {
 }
 
 // PauseRoute stops every engine sending on a route, within about a second and
-// until it is resumed. Its messages wait, and lose no attempts. It reports
-// whether the route was running. While no relay runs, any name is accepted.
-func (s *Store) PauseRoute(ctx context.Context, a RouteAction) (changed bool, err error) {
+// until it is resumed. Its messages wait, and lose no attempts. Changed is 0 if
+// it was paused already. While no relay runs, any name is accepted.
+func (s *Store) PauseRoute(ctx context.Context, a RouteAction) (ActionResult, error) {
 	return s.setPaused(ctx, a, true)
 }
 
-// ResumeRoute ends a pause, and reports whether there was one.
-func (s *Store) ResumeRoute(ctx context.Context, a RouteAction) (changed bool, err error) {
+// ResumeRoute ends a pause. Changed is 0 if there was none.
+func (s *Store) ResumeRoute(ctx context.Context, a RouteAction) (ActionResult, error) {
 	return s.setPaused(ctx, a, false)
 }
 
-func (s *Store) setPaused(ctx context.Context, a RouteAction, paused bool) (bool, error) {
+func (s *Store) setPaused(ctx context.Context, a RouteAction, paused bool) (result ActionResult, err error) {
 	if a.Route == "" {
-		return false, fmt.Errorf(`%w: name one, such as "default"`, ErrRouteNotFound)
+		return result, fmt.Errorf(`%w: name one, such as "default"`, ErrRouteNotFound)
 	}
 	if err := store.CheckText("a route's name", a.Route, store.MaxName); err != nil {
-		return false, fmt.Errorf("%w: %w", ErrRouteNotFound, err)
+		return result, fmt.Errorf("%w: %w", ErrRouteNotFound, err)
 	}
 	engines, err := s.engines(ctx)
 	if err != nil {
-		return false, err
+		return result, err
 	}
 	pauses, err := s.inner().Pauses(ctx)
 	if err != nil {
-		return false, err
+		return result, err
 	}
 	var names []string
 	for _, engine := range engines {
@@ -54,8 +54,12 @@ func (s *Store) setPaused(ctx context.Context, a RouteAction, paused bool) (bool
 		}
 	}
 	if slices.Sort(names); len(names) > 0 && pauses[a.Route] == 0 && !slices.Contains(names, a.Route) {
-		return false, fmt.Errorf("%w: no running relay has %q: %s", ErrRouteNotFound, a.Route, suggest.Hint(a.Route, slices.Compact(names)))
+		return result, fmt.Errorf("%w: no running relay has %q: %s", ErrRouteNotFound, a.Route, suggest.Hint(a.Route, slices.Compact(names)))
 	}
 	defer s.inner().Wake(store.ParkedNews(store.Outbox))
-	return s.inner().SetPaused(ctx, a.Route, paused, store.Note{By: a.By, Reason: a.Reason})
+	changed, err := s.inner().SetPaused(ctx, a.Route, paused, store.Note{By: a.By, Reason: a.Reason})
+	if changed {
+		result.Changed = 1
+	}
+	return result, err
 }

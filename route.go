@@ -101,8 +101,8 @@ func (r Route) resolve(policy retry.Policy) (relay.Route, error) {
 		return resolved, errors.New("it has no Transport: give it one from a package under transport")
 	case slices.Contains(r.Topics, ""):
 		return resolved, errors.New(`one of its topics is empty: use a pattern such as "orders.*"`)
-	case r.Concurrency < 0 || r.Rate < 0 || math.IsNaN(r.Rate) || r.Timeout < 0:
-		return resolved, errors.New("its concurrency, rate or timeout is negative: use a positive one, or none")
+	case r.Concurrency < 0 || r.Rate < 0 || math.IsNaN(r.Rate):
+		return resolved, errors.New("its concurrency or rate is negative: use a positive one, or none")
 	}
-	return resolved, cmp.Or(r.OnDead.check(), store.CheckText("its name", resolved.Name, store.MaxName), resolved.Retry.Check())
+	return resolved, cmp.Or(r.OnDead.check(), retry.CheckDuration("its timeout", r.Timeout), store.CheckText("its name", resolved.Name, store.MaxName), resolved.Retry.Check())
 }

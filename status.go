@@ -73,7 +73,8 @@ type EngineStatus struct {
 	Host      string    `json:"host"`
 	PID       int       `json:"pid"`
 	StartedAt time.Time `json:"started_at"`
-	// Lanes names its kinds of work, such as "outbox" and "inbox:billing".
+	// Lanes names its kinds of work for people to read, such as "outbox" and
+	// "inbox:billing".
 	Lanes  []string      `json:"lanes"`
 	Routes []RouteHealth `json:"routes"`
 }

@@ -18,13 +18,17 @@ import (
 // ([ErrMessageNotFound], [ErrMessageState]).
 type MessageAction struct {
 	Filter MessageFilter
+	// All must be set to act with an empty filter, which a variable that was
+	// never set would otherwise give.
+	All bool
 	// By and Reason go into the history.
 	By, Reason string
 	// DryRun changes nothing, and counts what would be changed.
 	DryRun bool
 }
 
-// ActionResult is what a [MessageAction] did, also if it then failed.
+// ActionResult is what an operator's action did, also if it then failed. The
+// fields after Changed are for messages.
 type ActionResult struct {
 	Changed int `json:"changed"`
 	// Uncertain counts the cancelled messages that were already due, and so may
@@ -84,7 +88,12 @@ type operation struct {
 // actionBatch bounds one transaction of an action.
 const actionBatch = 500
 
+var errEmptyFilter = fmt.Errorf("%w: it is empty, and so selects everything: fill it in, or set All", ErrInvalidFilter)
+
 func (s *Store) act(ctx context.Context, a MessageAction, op operation) (ActionResult, error) {
+	if !a.All && a.Filter == (MessageFilter{Page: a.Filter.Page, Limit: a.Filter.Limit, Quick: a.Filter.Quick}) {
+		return ActionResult{}, errEmptyFilter
+	}
 	chosen, err := s.choose(ctx, a.Filter, op)
 	if err != nil {
 		return ActionResult{}, err

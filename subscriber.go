@@ -40,12 +40,16 @@ type Subscriber struct {
 	Rate float64
 	// Prefetch is the most deliveries in hand. The default is 256.
 	Prefetch int
-	// Timeout bounds one call. The default is 30 seconds.
+	// Timeout bounds one call, not counting its wait for one of the engine's
+	// connections. The default is 30 seconds.
 	Timeout time.Duration
 	// Retry overrides fields of [EngineOptions.Retry].
 	Retry RetryPolicy
 	// OnDead says what a dead letter means for its key. The default is [Block].
 	OnDead DeadPolicy
+
+	// txIn, if not nil, is where every call of Handle begins a transaction.
+	txIn *store.Store
 }
 
 // Subscribe has the engine bring a topic's messages from source to a subscriber.
@@ -55,7 +59,8 @@ func (e *Engine) Subscribe(source transport.Source, topic string, s Subscriber) 
 		Subscription: transport.Subscription{Subscriber: s.Name, Topic: topic, Prefetch: cmp.Or(s.Prefetch, max(256, s.Concurrency))},
 		Source:       source, Concurrency: cmp.Or(s.Concurrency, 16), Rate: s.Rate, Timeout: cmp.Or(s.Timeout, defaultTimeout),
 		Retry: retry.Policy(s.Retry).Or(e.core().Config().Retry), Skip: s.OnDead == Skip,
-		Handle: func(ctx context.Context, m transport.Message) error { return s.Handle(ctx, received(m)) },
+		NeedsConnection: s.txIn == e.core().Config().Store,
+		Handle:          func(ctx context.Context, m transport.Message) error { return s.Handle(ctx, received(m)) },
 	}
 	config.Handle = offload.Fetching(e.core().Config().Store, config.Handle)
 	if s.MessageID != nil {
@@ -79,10 +84,10 @@ func (s Subscriber) check(source transport.Source, topic string) error {
 		return errors.New("it needs a Name and a Handle function: make it with db.Inbox")
 	case topic == "" || strings.Contains(topic, "*"):
 		return errors.New("a subscription takes one topic, not a pattern: subscribe to each")
-	case s.Concurrency < 0 || s.Prefetch < 0 || s.Rate < 0 || math.IsNaN(s.Rate) || s.Timeout < 0:
-		return errors.New("its concurrency, prefetch, rate or timeout is negative: use a positive one, or none")
+	case s.Concurrency < 0 || s.Prefetch < 0 || s.Rate < 0 || math.IsNaN(s.Rate):
+		return errors.New("its concurrency, prefetch or rate is negative: use a positive one, or none")
 	}
-	return cmp.Or(s.OnDead.check(), store.CheckText("its name", s.Name, store.MaxName), store.CheckText("the topic", topic, store.MaxName))
+	return cmp.Or(s.OnDead.check(), retry.CheckDuration("its timeout", s.Timeout), store.CheckText("its name", s.Name, store.MaxName), store.CheckText("the topic", topic, store.MaxName))
 }
 
 func received(m transport.Message) Message {

@@ -13,8 +13,8 @@ import (
 // TimelineEvent is one thing that happened to a message, a transaction or a route.
 type TimelineEvent struct {
 	At time.Time `json:"at"`
-	// Service is the source of the installation in which it happened.
-	Service string `json:"service,omitempty"`
+	// Source is that of the installation in which it happened.
+	Source string `json:"source,omitempty"`
 	// Kind is "message", "route", "saga", "tcc" or "xa".
 	Kind string `json:"kind"`
 	// Event is, for a message, "enqueued", "received", "failed", "died",
@@ -33,9 +33,8 @@ type TimelineEvent struct {
 	// Detail is the error, or the operator's reason, and By is the operator.
 	Detail string `json:"detail,omitempty"`
 	By     string `json:"by,omitempty"`
-	// Message or Txn is the handle of what it happened to, where that is stored.
-	Message string `json:"message,omitempty"`
-	Txn     int64  `json:"txn,omitempty"`
+	// Handle is that of the message or transaction, where it is stored.
+	Handle string `json:"handle,omitempty"`
 }
 
 // Timeline is all that happened to something, in one service or several.

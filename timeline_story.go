@@ -140,7 +140,7 @@ func (s *story) threads(t *Timeline) (threads []*thread) {
 	}
 	for _, e := range inOrder(s.events) {
 		event := historyEvent(&e)
-		if event.Service = s.service; event.Kind == "route" {
+		if event.Source = s.service; event.Kind == "route" {
 			t.Events = append(t.Events, event)
 			continue
 		}
@@ -152,7 +152,7 @@ func (s *story) threads(t *Timeline) (threads []*thread) {
 	for _, m := range inOrder(s.waiting) {
 		threadOf(&m).handle = handleOf(&m)
 		now := messageEvent(&m, string(publicState(m.State)), m.EnqueuedAt)
-		now.Service, now.Message, now.Detail, now.Attempt = s.service, handleOf(&m), m.Error, m.Attempts
+		now.Source, now.Handle, now.Detail, now.Attempt = s.service, handleOf(&m), m.Error, m.Attempts
 		t.Waiting = append(t.Waiting, now)
 	}
 	return threads
@@ -178,7 +178,7 @@ func (all stories) tell(ctx context.Context, id string, t *Timeline) error {
 	threads = append(threads, &thread{message: store.Listed{Message: store.Message{ID: id}}})
 	for _, th := range threads {
 		for i := range th.events {
-			th.events[i].Service, th.events[i].Message = th.service, th.handle
+			th.events[i].Source, th.events[i].Handle = th.service, th.handle
 		}
 	}
 	for _, s := range all {
@@ -210,7 +210,7 @@ func (s *story) addReceipts(ctx context.Context, threads []*thread, t *Timeline)
 		i := slices.IndexFunc(byID[r.ID], sender)
 		th := byID[r.ID][max(i, 0)]
 		event := messageEvent(&th.message, "handled", r.At)
-		if event.Service, event.Subscriber, event.Route = s.service, r.Subscriber, ""; i < 0 {
+		if event.Source, event.Subscriber, event.Route = s.service, r.Subscriber, ""; i < 0 {
 			event.Detail = "from " + r.Source // a receiver may have its own name for the sender
 		}
 		// A sender hears of the handling afterwards.
@@ -228,7 +228,7 @@ func (s *story) addReceipts(ctx context.Context, threads []*thread, t *Timeline)
 func (s *story) redate(threads []*thread, r store.Receipt) bool {
 	for _, th := range threads {
 		for i, e := range th.events {
-			if e.Event == "handled" && e.Attempt > 0 && e.Service == s.service && e.Subscriber == r.Subscriber {
+			if e.Event == "handled" && e.Attempt > 0 && e.Source == s.service && e.Subscriber == r.Subscriber {
 				th.events[i].At = store.Time(max(r.At, th.message.EnqueuedAt))
 				return true
 			}
@@ -244,7 +244,7 @@ func (s *story) tellTxns(ctx context.Context, t *Timeline) error {
 		if err != nil {
 			return err
 		}
-		event := TimelineEvent{Service: s.service, Kind: txn.Kind, Name: txn.Name, ID: txn.ID, CorrelationID: txn.CorrelationID, Txn: txn.Seq}
+		event := TimelineEvent{Source: s.service, Kind: txn.Kind, Name: txn.Name, ID: txn.ID, CorrelationID: txn.CorrelationID, Handle: executor.Handle(txn.Seq)}
 		if now := event; !txn.Finished() {
 			now.At, now.Event, now.Detail = store.Time(txn.CreatedAt), txn.State, txn.Trouble()
 			t.Waiting = append(t.Waiting, now)

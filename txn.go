@@ -30,19 +30,19 @@ type TxnState string
 // The states. Completed and compensated are final.
 const (
 	// TxnOpen is a TCC or XA transaction that is not decided yet.
-	TxnOpen         TxnState = executor.Open
-	TxnRunning      TxnState = executor.Running
-	TxnCompensating TxnState = executor.Compensating
+	TxnOpen         TxnState = "open"
+	TxnRunning      TxnState = "running"
+	TxnCompensating TxnState = "compensating"
 	// TxnStuck needs an operator, or a service to be repaired.
-	TxnStuck       TxnState = executor.Stuck
-	TxnCompleted   TxnState = executor.Completed
-	TxnCompensated TxnState = executor.Compensated
+	TxnStuck       TxnState = "stuck"
+	TxnCompleted   TxnState = "completed"
+	TxnCompensated TxnState = "compensated"
 )
 
 // Txn is a saga, TCC or XA transaction, as an operator sees it.
 type Txn struct {
-	// Handle tells it from others with its ID. A later one has a greater handle.
-	Handle int64 `json:"handle"`
+	// Handle tells it from others with its ID.
+	Handle string `json:"handle"`
 	// Kind is "saga", "tcc" or "xa". Kind, Name and ID identify it.
 	Kind          string   `json:"kind"`
 	Name          string   `json:"name"`
@@ -99,16 +99,24 @@ type TxnEvent struct {
 
 // TxnFilter selects transactions. A zero field selects all.
 type TxnFilter struct {
-	Handle                        int64
+	Handle                        string
 	Kind, Name, ID, CorrelationID string
 	// Search matches the ID or the correlation id.
 	Search string
 	State  TxnState
-	// Before is the handle of the last transaction of the previous page.
-	Before int64
+
+	// Page is the Next of the previous page.
+	Page string
 	// Limit is at most 1,000 for a list, where it defaults to 100. An action has
 	// no limit by default.
 	Limit int
+}
+
+// TxnPage is a part of a list.
+type TxnPage struct {
+	Txns []Txn `json:"transactions"`
+	// Next continues the list, and is empty at its end.
+	Next string `json:"next,omitempty"`
 }
 
 const (
@@ -124,41 +132,60 @@ func (f TxnFilter) page(limit int) (store.TxnFilter, error) {
 	if f.Limit < 0 || limit > maxTxnPage {
 		return store.TxnFilter{}, fmt.Errorf("%w: a limit of %d is out of range: list 1 to %d transactions at a time", ErrInvalidFilter, f.Limit, maxTxnPage)
 	}
+	seq, err := parseTxnHandle(f.Handle)
+	before, pageErr := parseTxnHandle(f.Page)
 	return store.TxnFilter{
-		Seq: f.Handle, Kind: f.Kind, Name: f.Name, ID: f.ID, CorrelationID: f.CorrelationID, State: string(f.State),
-		Any: f.Search, Before: f.Before, Limit: limit,
-	}, nil
+		Seq: seq, Kind: f.Kind, Name: f.Name, ID: f.ID, CorrelationID: f.CorrelationID, State: string(f.State),
+		Any: f.Search, Before: before, Limit: limit,
+	}, cmp.Or(err, pageErr)
+}
+
+func parseTxnHandle(handle string) (int64, error) {
+	seq, ok := executor.ParseHandle(handle)
+	if !ok && handle != "" {
+		return 0, fmt.Errorf("%w: %q is not a transaction's handle, such as t12: take one from a list", ErrInvalidFilter, store.Clip(handle, 60))
+	}
+	return seq, nil
 }
 
 // Txns lists transactions, newest first.
-func (s *Store) Txns(ctx context.Context, filter TxnFilter) ([]Txn, error) {
-	page, err := filter.page(cmp.Or(filter.Limit, defaultTxnPage))
+func (s *Store) Txns(ctx context.Context, filter TxnFilter) (TxnPage, error) {
+	limit := cmp.Or(filter.Limit, defaultTxnPage)
+	query, err := filter.page(limit)
 	if err != nil {
-		return nil, err
+		return TxnPage{}, err
 	}
-	rows, err := s.inner().ListTxns(ctx, page)
+	query.Limit++
+	rows, err := s.inner().ListTxns(ctx, query)
 	if err != nil {
-		return nil, err
+		return TxnPage{}, err
 	}
 	attended, err := executor.Attended(ctx, s.inner())
 	if err != nil {
-		return nil, err
+		return TxnPage{}, err
 	}
-	txns := make([]Txn, len(rows))
-	for i, row := range rows {
-		txns[i] = publicTxn(executor.Decode(row), attended)
+	page := TxnPage{Txns: make([]Txn, min(len(rows), limit))}
+	for i := range page.Txns {
+		page.Txns[i] = publicTxn(executor.Decode(rows[i]), attended)
 	}
-	return txns, nil
+	if len(rows) > limit {
+		page.Next = page.Txns[limit-1].Handle
+	}
+	return page, nil
 }
 
 // Txn returns the transaction with a handle, with its data and its log.
-func (s *Store) Txn(ctx context.Context, handle int64) (Txn, error) {
-	rows, err := s.inner().ListTxns(ctx, store.TxnFilter{Seq: cmp.Or(handle, -1), Limit: 1, WithData: true})
+func (s *Store) Txn(ctx context.Context, handle string) (Txn, error) {
+	seq, err := parseTxnHandle(handle)
+	if err != nil {
+		return Txn{}, err
+	}
+	rows, err := s.inner().ListTxns(ctx, store.TxnFilter{Seq: cmp.Or(seq, -1), Limit: 1, WithData: true})
 	if err != nil {
 		return Txn{}, err
 	}
 	if len(rows) == 0 {
-		return Txn{}, fmt.Errorf("%w: none has the handle %d", ErrTxnNotFound, handle)
+		return Txn{}, fmt.Errorf("%w: none has the handle %q", ErrTxnNotFound, handle)
 	}
 	attended, err := executor.Attended(ctx, s.inner())
 	if err != nil {
@@ -191,7 +218,7 @@ func publicTxn(t *executor.Txn, attended map[string]bool) Txn {
 		}
 	}
 	return Txn{
-		Handle: t.Seq, Kind: t.Kind, Name: t.Name, ID: t.ID, Version: t.Version, CorrelationID: t.CorrelationID,
+		Handle: executor.Handle(t.Seq), Kind: t.Kind, Name: t.Name, ID: t.ID, Version: t.Version, CorrelationID: t.CorrelationID,
 		State: TxnState(t.State), Error: t.Trouble(), Unattended: !t.Finished() && !attended[t.Lane],
 		StartedAt: store.Time(t.CreatedAt), UpdatedAt: store.Time(t.UpdatedAt), Deadline: timeOrZero(t.Deadline()), Steps: steps,
 	}

@@ -16,6 +16,9 @@ import (
 // ([ErrTxnNotFound], [ErrTxnState]).
 type TxnAction struct {
 	Filter TxnFilter
+	// All must be set to act with an empty filter, which a variable that was
+	// never set would otherwise give.
+	All bool
 	// By and Reason go into each transaction's log.
 	By, Reason string
 	// DryRun changes nothing, and counts what would be changed.
@@ -23,14 +26,14 @@ type TxnAction struct {
 }
 
 // RetryTxns gives steps that are stuck, or wait to be tried again, new attempts
-// at once. It returns how many transactions it changed, also with an error.
-func (s *Store) RetryTxns(ctx context.Context, a TxnAction) (int, error) {
+// at once.
+func (s *Store) RetryTxns(ctx context.Context, a TxnAction) (ActionResult, error) {
 	return s.actOnTxns(ctx, a, func(t *executor.Txn) error { return t.Retry(a.Reason, a.By) })
 }
 
 // AbortTxns makes transactions compensate. It cannot turn back one that is past
 // its point of no return, or was decided.
-func (s *Store) AbortTxns(ctx context.Context, a TxnAction) (int, error) {
+func (s *Store) AbortTxns(ctx context.Context, a TxnAction) (ActionResult, error) {
 	return s.actOnTxns(ctx, a, func(t *executor.Txn) error {
 		if t.Undoing {
 			return fmt.Errorf("%w: %q has already turned back, and is %s", ErrTxnState, t.ID, t.State)
@@ -42,13 +45,13 @@ func (s *Store) AbortTxns(ctx context.Context, a TxnAction) (int, error) {
 // ResolveTxns ends stuck or unattended transactions as [TxnCompleted] or
 // [TxnCompensated], and calls nothing: it records that the work was done by
 // hand. A TCC or XA transaction can only be resolved the way it was decided.
-func (s *Store) ResolveTxns(ctx context.Context, a TxnAction, as TxnState) (int, error) {
+func (s *Store) ResolveTxns(ctx context.Context, a TxnAction, as TxnState) (ActionResult, error) {
 	if as != TxnCompleted && as != TxnCompensated {
-		return 0, fmt.Errorf("a transaction cannot be resolved as %q: use %s or %s", store.Clip(string(as), 60), TxnCompleted, TxnCompensated)
+		return ActionResult{}, fmt.Errorf("a transaction cannot be resolved as %q: use %s or %s", store.Clip(string(as), 60), TxnCompleted, TxnCompensated)
 	}
 	attended, err := executor.Attended(ctx, s.inner())
 	if err != nil {
-		return 0, err
+		return ActionResult{}, err
 	}
 	return s.actOnTxns(ctx, a, func(t *executor.Txn) error {
 		if t.State != executor.Stuck && !t.Finished() && attended[t.Lane] {
@@ -58,12 +61,16 @@ func (s *Store) ResolveTxns(ctx context.Context, a TxnAction, as TxnState) (int,
 	})
 }
 
-func (s *Store) actOnTxns(ctx context.Context, a TxnAction, change func(*executor.Txn) error) (changed int, err error) {
+func (s *Store) actOnTxns(ctx context.Context, a TxnAction, change func(*executor.Txn) error) (result ActionResult, err error) {
+	if !a.All && a.Filter == (TxnFilter{Page: a.Filter.Page, Limit: a.Filter.Limit}) {
+		return result, errEmptyFilter
+	}
 	page, err := a.Filter.page(defaultTxnPage)
 	if err != nil {
-		return 0, err
+		return result, err
 	}
-	one := a.Filter.Handle != 0 || a.Filter.ID != ""
+	before := page.Before
+	one := a.Filter.Handle != "" || a.Filter.ID != ""
 	states := []string{page.State}
 	if page.State == "" && !one {
 		// Only these can change, and each has an index. An action moves a
@@ -72,10 +79,10 @@ func (s *Store) actOnTxns(ctx context.Context, a TxnAction, change func(*executo
 	}
 	refusal := fmt.Errorf("%w: none matches", ErrTxnNotFound)
 	for _, page.State = range states {
-		for page.Before = a.Filter.Before; ; {
+		for page.Before = before; ; {
 			rows, err := s.inner().ListTxns(ctx, page)
 			if err != nil {
-				return changed, err
+				return result, err
 			}
 			for _, row := range rows {
 				if err = change(executor.Decode(row)); err == nil && !a.DryRun {
@@ -84,9 +91,9 @@ func (s *Store) actOnTxns(ctx context.Context, a TxnAction, change func(*executo
 				if page.Before = row.Seq; errors.Is(err, ErrTxnState) || errors.Is(err, ErrTxnNotFound) {
 					refusal = err
 				} else if err != nil {
-					return changed, err
-				} else if changed++; changed == a.Filter.Limit {
-					return changed, nil
+					return result, err
+				} else if result.Changed++; result.Changed == a.Filter.Limit {
+					return result, nil
 				}
 			}
 			if len(rows) < page.Limit {
@@ -94,8 +101,8 @@ func (s *Store) actOnTxns(ctx context.Context, a TxnAction, change func(*executo
 			}
 		}
 	}
-	if one && changed == 0 {
-		return 0, refusal
+	if one && result.Changed == 0 {
+		return result, refusal
 	}
-	return changed, nil
+	return result, nil
 }

@@ -17,8 +17,8 @@ type action struct {
 	Final bool
 
 	onMessages func(*surety.Store, context.Context, surety.MessageAction) (surety.ActionResult, error)
-	onTxns     func(*surety.Store, context.Context, surety.TxnAction) (int, error)
-	onRoute    func(*surety.Store, context.Context, surety.RouteAction) (bool, error)
+	onTxns     func(*surety.Store, context.Context, surety.TxnAction) (surety.ActionResult, error)
+	onRoute    func(*surety.Store, context.Context, surety.RouteAction) (surety.ActionResult, error)
 }
 
 func actions() []action {
@@ -26,7 +26,7 @@ func actions() []action {
 		return action{
 			Name: "resolve-" + string(as), Verb: "Resolve as " + string(as), Done: "resolved as " + string(as), Final: true,
 			Effect: "Nothing is called. This records that you did the rest by hand, and ends the transaction for good.",
-			onTxns: func(s *surety.Store, ctx context.Context, a surety.TxnAction) (int, error) {
+			onTxns: func(s *surety.Store, ctx context.Context, a surety.TxnAction) (surety.ActionResult, error) {
 				return s.ResolveTxns(ctx, a, as)
 			},
 		}

@@ -77,6 +77,6 @@ func TestATransactionIsAbortedAndResolved(t *testing.T) {
 	s.confirm(s.follow(s.get("?view=txn&handle="+waiting), "Abort"), "1 transaction aborted.")
 	testenv.Eventually(t, "both to be compensated", func() bool {
 		txns, err := s.Store().Txns(t.Context(), surety.TxnFilter{State: surety.TxnCompensated})
-		return err == nil && len(txns) == 2
+		return err == nil && len(txns.Txns) == 2
 	})
 }

@@ -70,12 +70,11 @@ func (v *visit) selection(ctx context.Context, o order) (lines []string, err err
 	}
 	for _, handle := range o.handles {
 		if o.onTxns != nil {
-			number, _ := txnHandle(handle) // the dry run has read it
-			txns, err := v.store.Txns(ctx, surety.TxnFilter{Handle: number})
+			found, err := v.store.Txns(ctx, surety.TxnFilter{Handle: handle})
 			if err != nil {
 				return nil, err
 			}
-			for _, t := range txns {
+			for _, t := range found.Txns {
 				lines = append(lines, fmt.Sprintf("%s · %s · %s", t.Name, t.ID, t.State))
 			}
 			continue

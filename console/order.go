@@ -54,17 +54,13 @@ func (v *visit) order() (o order, err error) {
 // carryOut passes over what has moved on since it was selected, unless all has.
 func (v *visit) carryOut(ctx context.Context, o order, reason string, dryRun bool) (total surety.ActionResult, err error) {
 	if o.onRoute != nil {
-		changed := dryRun
-		if !dryRun {
-			changed, err = o.onRoute(v.store, ctx, surety.RouteAction{Route: o.route, By: v.operator, Reason: reason})
+		if dryRun {
+			return surety.ActionResult{Changed: 1}, nil
 		}
-		if changed {
-			total.Changed = 1
-		}
-		return total, err
+		return o.onRoute(v.store, ctx, surety.RouteAction{Route: o.route, By: v.operator, Reason: reason})
 	}
 	if len(o.handles) == 0 {
-		return o.onMessages(v.store, ctx, surety.MessageAction{Filter: o.filter, By: v.operator, Reason: reason, DryRun: dryRun})
+		return o.onMessages(v.store, ctx, surety.MessageAction{Filter: o.filter, All: true, By: v.operator, Reason: reason, DryRun: dryRun})
 	}
 	var passedOver error
 	for _, handle := range o.handles {
@@ -82,15 +78,11 @@ func (v *visit) carryOut(ctx context.Context, o order, reason string, dryRun boo
 	return total, nil
 }
 
-func (v *visit) carryOutOne(ctx context.Context, a action, handle, reason string, dryRun bool) (result surety.ActionResult, err error) {
+func (v *visit) carryOutOne(ctx context.Context, a action, handle, reason string, dryRun bool) (surety.ActionResult, error) {
 	if a.onMessages != nil {
 		return a.onMessages(v.store, ctx, surety.MessageAction{Filter: surety.MessageFilter{Handle: handle}, By: v.operator, Reason: reason, DryRun: dryRun})
 	}
-	number, err := txnHandle(handle)
-	if err == nil {
-		result.Changed, err = a.onTxns(v.store, ctx, surety.TxnAction{Filter: surety.TxnFilter{Handle: number}, By: v.operator, Reason: reason, DryRun: dryRun})
-	}
-	return result, err
+	return a.onTxns(v.store, ctx, surety.TxnAction{Filter: surety.TxnFilter{Handle: handle}, By: v.operator, Reason: reason, DryRun: dryRun})
 }
 
 func movedOn(err error) bool {

@@ -29,11 +29,11 @@ func (v *visit) moments(events []surety.TimelineEvent) []moment {
 			m.Gap = age(e.At.Sub(events[i-1].At).Seconds())
 		}
 		switch {
-		case e.Service != v.source:
-		case e.Message != "":
-			m.Link = link("message", "handle", e.Message)
-		case e.Txn != 0:
-			m.Link = link("txn", "handle", e.Txn)
+		case e.Source != v.source || e.Handle == "":
+		case e.Kind == "message":
+			m.Link = link("message", "handle", e.Handle)
+		default:
+			m.Link = link("txn", "handle", e.Handle)
 		}
 		all[i] = m
 	}

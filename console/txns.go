@@ -2,25 +2,13 @@ package console
 
 import (
 	"context"
-	"net/http"
-	"strconv"
 
 	"github.com/surety-tx/surety"
 )
 
 type txnList struct {
-	Txns []surety.Txn
-	// Next is the handle that the next page comes before, or 0.
-	Next   int64
+	surety.TxnPage
 	Offers []action
-}
-
-func txnHandle(text string) (int64, error) {
-	handle, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || handle < 1 {
-		return 0, refuse(http.StatusBadRequest, "%q is not a transaction's handle: take one from a list.", short(40, text))
-	}
-	return handle, nil
 }
 
 func finished(t surety.Txn) bool {
@@ -28,18 +16,10 @@ func finished(t surety.Txn) bool {
 }
 
 func (v *visit) txns(ctx context.Context) (p page, err error) {
-	filter := surety.TxnFilter{Search: v.query.Get("search"), State: surety.TxnState(v.query.Get("state")), Limit: pageSize + 1}
-	if before := v.query.Get("page"); before != "" {
-		if filter.Before, err = txnHandle(before); err != nil {
-			return p, err
-		}
-	}
+	filter := surety.TxnFilter{Search: v.query.Get("search"), State: surety.TxnState(v.query.Get("state")), Page: v.query.Get("page"), Limit: pageSize}
 	var list txnList
-	if list.Txns, err = v.store.Txns(ctx, filter); err != nil {
+	if list.TxnPage, err = v.store.Txns(ctx, filter); err != nil {
 		return p, err
-	}
-	if len(list.Txns) > pageSize {
-		list.Txns, list.Next = list.Txns[:pageSize], list.Txns[pageSize-1].Handle
 	}
 	unfinished := false
 	for _, t := range list.Txns {
@@ -58,10 +38,7 @@ type txnDetail struct {
 }
 
 func (v *visit) txn(ctx context.Context) (page, error) {
-	handle, err := txnHandle(v.query.Get("handle"))
-	if err != nil {
-		return page{}, err
-	}
+	handle := v.query.Get("handle")
 	t, err := v.store.Txn(ctx, handle)
 	if err != nil {
 		return page{}, err

@@ -25,8 +25,11 @@ func New(db *gorm.DB) *surety.DB[*gorm.DB] {
 }
 
 func bind(db *gorm.DB) (*core.DB[*gorm.DB], error) {
-	if db == nil || db.Config == nil || db.Dialector == nil {
+	if db == nil || db.Config == nil || db.Dialector == nil || db.Statement == nil {
 		return nil, errors.New("gormdb.New got no open *gorm.DB: call gorm.Open first")
+	}
+	if _, isTx := db.Statement.ConnPool.(gorm.TxCommitter); isTx {
+		return nil, errors.New("gormdb.New got a transaction, which Surety's own work would not be part of: pass the *gorm.DB of gorm.Open, and the transaction to Enqueue")
 	}
 	dialect, err := sqlconn.Dialect(db.Name())
 	if err != nil {

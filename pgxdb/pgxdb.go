@@ -92,6 +92,7 @@ func (d *driver) Begin(ctx context.Context) (pgx.Tx, core.Tx, error) {
 		s.Discard()
 		return nil, nil, err
 	}
+	s.handle = tx // so that our statements fail, too, once the user has ended it
 	return tx, &transaction{s, tx}, nil
 }
 
@@ -112,14 +113,21 @@ type transaction struct {
 
 func (t *transaction) Commit(ctx context.Context) error {
 	defer t.Release()
-	return t.tx.Commit(ctx)
+	return explain(t.tx.Commit(ctx))
 }
 
-func (t *transaction) Rollback(ctx context.Context) {
+func (t *transaction) Rollback(ctx context.Context) error {
 	defer t.Release()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
-	_ = t.tx.Rollback(ctx) // if it fails, pgx closes the connection
+	return explain(t.tx.Rollback(ctx)) // if it fails, pgx closes the connection
+}
+
+func explain(err error) error {
+	if errors.Is(err, pgx.ErrTxClosed) {
+		return core.ErrTxEnded
+	}
+	return err
 }
 
 func (t *transaction) Abandon() { t.Discard() }

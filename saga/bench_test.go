@@ -61,7 +61,7 @@ func (r *bench) rate(n int, one func(ctx context.Context, id string) (saga.Resul
 	for range 64 {
 		callers.Go(func() {
 			for started.Add(1) <= int64(n) {
-				if got, err := one(r.b.Context(), fmt.Sprint("order-", r.ids.Add(1))); err != nil || got.Status != surety.TxnCompleted {
+				if got, err := one(r.b.Context(), fmt.Sprint("order-", r.ids.Add(1))); err != nil || got.State != surety.TxnCompleted {
 					r.b.Errorf("got %+v, %v", got, err)
 					return
 				}

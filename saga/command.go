@@ -36,14 +36,15 @@ const (
 // may be nil, gets the reply's JSON payload, as in [Await]. compensate, which may
 // be nil, makes the message that undoes the command. It is sent unless the
 // command was refused, and the saga is stuck if no reply to it comes in time.
-func Command[S, T, R any](db *surety.DB[T], name string, timeout time.Duration,
+// With no receive, write Command[any].
+func Command[R, S, T any](db *surety.DB[T], name string, timeout time.Duration,
 	command func(state S) (surety.Message, error),
 	receive func(ctx context.Context, state *S, reply R) error,
 	compensate func(state S) (surety.Message, error),
 ) Step[S] {
 	s := local(db, name, func(ctx context.Context, tx T, undo bool, call Call, state *S) error {
 		build := command
-		headers := map[string]string{headerReplyTo: "saga." + call.Saga + ".replies"}
+		headers := map[string]string{headerReplyTo: "saga." + call.Name + ".replies"}
 		if undo {
 			build = compensate
 		}
@@ -52,7 +53,7 @@ func Command[S, T, R any](db *surety.DB[T], name string, timeout time.Duration,
 			return err
 		}
 		maps.Copy(headers, m.Headers)
-		headers[headerSaga], headers[headerID], headers[headerStep], headers[headerKey] = call.Saga, url.PathEscape(call.ID), call.Step, call.Key
+		headers[headerSaga], headers[headerID], headers[headerStep], headers[headerKey] = call.Name, url.PathEscape(call.ID), call.Step, call.Key
 		if delete(headers, headerUndo); undo {
 			headers[headerUndo] = "true"
 		}
@@ -117,10 +118,11 @@ func flagHeader(m surety.Message, name string) (bool, error) {
 // the reply with their writes: action's result as JSON, or a refusal if either
 // returns [surety.ErrPermanent]. compensate may be nil.
 func (p *Participant[T]) Subscriber(action func(ctx context.Context, tx T, m surety.Message) (reply any, err error), compensate surety.Handler[T]) surety.Subscriber {
+	s := p.db.Inbox(p.barrier.Name, nil) // the participant's barrier stands in for the inbox's
 	if action == nil {
-		return surety.Subscriber{Name: p.barrier.Name}
+		return s
 	}
-	return surety.Subscriber{Name: p.barrier.Name, Handle: func(ctx context.Context, m surety.Message) error {
+	s.Handle = func(ctx context.Context, m surety.Message) error {
 		key := m.Headers[headerKey]
 		if key == "" || m.Headers[headerReplyTo] == "" {
 			return fmt.Errorf("%w: the message is no saga's command: it needs the headers %s and %s", surety.ErrPermanent, headerKey, headerReplyTo)
@@ -160,7 +162,8 @@ func (p *Participant[T]) Subscriber(action func(ctx context.Context, tx T, m sur
 		return p.db.InTx(ctx, func(ctx context.Context, tx T) error {
 			return p.reply(ctx, tx, m, true, store.Clip(err.Error(), store.MaxError))
 		})
-	}}
+	}
+	return s
 }
 
 func (p *Participant[T]) reply(ctx context.Context, tx T, command surety.Message, refused bool, payload any) error {

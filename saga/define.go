@@ -52,7 +52,7 @@ type leaf[S any] struct {
 // timeouts and retry policies may change within a version.
 func Define[S any](name string, version int, steps ...Step[S]) *Definition[S] {
 	d := &Definition[S]{name: name, version: version, lane: fmt.Sprintf("%s:%s:%d", kind, name, version)}
-	err := executor.CheckName(name)
+	err := cmp.Or(executor.CheckName(name), executor.CheckData[S]())
 	if version < 1 || version > 1<<31-1 {
 		err = errors.New("its version is out of range: count from 1")
 	}
@@ -77,9 +77,8 @@ func (d *Definition[S]) invalid(err error) error {
 // not finished, or passed their point of no return, so long after their start.
 func (d *Definition[S]) Timeout(timeout time.Duration) *Definition[S] {
 	changed := *d
-	if changed.timeout = timeout; timeout < 0 {
-		changed.fail(fmt.Errorf("its timeout is %s: use a positive one", timeout))
-	}
+	changed.timeout = timeout
+	changed.fail(retry.CheckDuration("its timeout", timeout))
 	return &changed
 }
 
@@ -128,7 +127,8 @@ func (d *Definition[S]) add(s Step[S], after []int, shared bool) (last []int, er
 }
 
 func (d *Definition[S]) check(s *leaf[S]) error {
-	if err := cmp.Or(s.mistake, executor.CheckName(s.name), s.rules.Retry.Or(retry.Default()).Check()); err != nil {
+	if err := cmp.Or(s.mistake, executor.CheckName(s.name), s.rules.Retry.Or(retry.Default()).Check(),
+		retry.CheckDuration("its timeout", s.rules.Timeout), retry.CheckDuration("its wait", s.rules.Wait)); err != nil {
 		return err
 	}
 	switch {
@@ -136,8 +136,6 @@ func (d *Definition[S]) check(s *leaf[S]) error {
 		return fmt.Errorf("a saga has at most %d steps: split it", executor.MaxSteps)
 	case slices.ContainsFunc(d.steps, func(other leaf[S]) bool { return other.name == s.name }):
 		return errors.New("another step has its name: give each its own")
-	case s.rules.Timeout < 0 || s.rules.Wait < 0:
-		return errors.New("it has a negative duration: use a positive one")
 	case s.pivot && s.shared:
 		return errors.New("a point of no return cannot be inside Parallel, where another branch may yet fail: move it after")
 	case s.pivot && slices.ContainsFunc(d.steps, func(other leaf[S]) bool { return other.pivot }):

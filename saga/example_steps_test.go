@@ -52,7 +52,7 @@ func ExampleDefine() {
 	}))
 	result, err := saga.Wait(ctx, db.Store(), checkout, order.ID)
 	orExit(err)
-	fmt.Println(result.Status, result.State)
+	fmt.Println(result.State, result.Data)
 	// Output: completed {order-42 payment-7 1Z999}
 }
 
@@ -111,7 +111,7 @@ func ExampleCommand() {
 
 	result, err := saga.Run(context.Background(), db.Store(), checkout, "order-42", Order{Parcel: []byte(`{"kg":2}`)})
 	orExit(err)
-	fmt.Println(result.Status, result.State.Tracking)
+	fmt.Println(result.State, result.Data.Tracking)
 	// Output: completed 1Z999
 }
 

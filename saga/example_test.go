@@ -56,7 +56,7 @@ func Example() {
 	}))
 	result, err := saga.Wait(ctx, db.Store(), checkout, "order-42")
 	check(err)
-	fmt.Printf("%s: %s\n", result.Status, result.Reason)
+	fmt.Printf("%s: %s\n", result.State, result.Error)
 	stop()
 	check(<-stopped)
 

@@ -66,7 +66,7 @@ func TestBreakerSparesAServiceThatIsDownAndTheSagasAttempts(t *testing.T) {
 	testenv.Eventually(t, "every saga to be tried three times, and some held back", func() bool {
 		txns, err := s.Store().Txns(t.Context(), surety.TxnFilter{})
 		must(t, err)
-		return s.Int(`SELECT MIN(rev) FROM surety_txn`) >= 6 && slices.ContainsFunc(txns, func(t surety.Txn) bool { return strings.Contains(t.Error, "circuit breaker is open: dial") })
+		return s.Int(`SELECT MIN(rev) FROM surety_txn`) >= 6 && slices.ContainsFunc(txns.Txns, func(t surety.Txn) bool { return strings.Contains(t.Error, "circuit breaker is open: dial") })
 	})
 	up.Store(true)
 	for i := range sagas {
@@ -100,7 +100,7 @@ func TestAfterThePointOfNoReturnStepsOnlyRetryForward(t *testing.T) {
 	}, s.answers("-ship"))).Timeout(time.Hour)
 	s.serve(d)
 	s.run(d, "a", surety.TxnStuck, "declined")
-	wantErr(t, saga.Cancel(t.Context(), s.Store(), d, "a", ""), surety.ErrTxnState, "point of no return")
+	wantErr(t, saga.Abort(t.Context(), s.Store(), d, "a", ""), surety.ErrTxnState, "point of no return")
 	s.Inner().Advance(2 * time.Hour)
 	repaired.Store(true)
 	s.reach(d, "a", "ship", "done")
@@ -146,12 +146,12 @@ func TestCancelDuringTheLastCallStillCompensates(t *testing.T) {
 		d := s.define(s.local("create"), saga.Remote("charge", g.remote, s.answers("-charge")))
 		s.start(d, "a")
 		<-g.entered
-		must(t, saga.Cancel(t.Context(), s.Store(), d, "a", "changed my mind"))
+		must(t, saga.Abort(t.Context(), s.Store(), d, "a", "changed my mind"))
 		close(g.opened)
 		s.wait(d, "a", surety.TxnCompensated, "changed my mind")
 		s.wantCalls("create -charge -create")
 		s.run(d, "b", surety.TxnCompleted, "")
-		wantErr(t, saga.Cancel(t.Context(), s.Store(), d, "b", ""), surety.ErrTxnState, "has completed")
+		wantErr(t, saga.Abort(t.Context(), s.Store(), d, "b", ""), surety.ErrTxnState, "has completed")
 	})
 }
 
@@ -168,7 +168,7 @@ func TestCancelRollsBackALocalPointOfNoReturnUnderWay(t *testing.T) {
 		d := s.define(saga.Local(s.DB.DB, "confirm", g.local, nil).PointOfNoReturn())
 		s.start(d, "a")
 		<-g.entered
-		must(t, saga.Cancel(t.Context(), s.Store(), d, "a", ""))
+		must(t, saga.Abort(t.Context(), s.Store(), d, "a", ""))
 		close(g.opened)
 		if o := s.wait(d, "a", surety.TxnCompensated, "cancelled"); o.Payment != "" {
 			t.Errorf("the step took effect: %+v", o)
@@ -377,7 +377,7 @@ func TestWorksBehindPgBouncer(t *testing.T) {
 	d := s.define(s.local("create"), s.remote("reserve"), s.remote("charge", errDecline))
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	if r, err := saga.Run(ctx, s.Store(), d, "a", order{}); err != nil || r.Status != surety.TxnCompensated {
+	if r, err := saga.Run(ctx, s.Store(), d, "a", order{}); err != nil || r.State != surety.TxnCompensated {
 		t.Errorf("got %+v, %v", r, err)
 	}
 }

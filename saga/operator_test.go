@@ -12,12 +12,12 @@ import (
 	"github.com/surety-tx/surety/saga"
 )
 
-func (s *shop) wantList(filter surety.TxnFilter, want string) []surety.Txn {
+func (s *shop) wantList(filter surety.TxnFilter, want string) surety.TxnPage {
 	s.t.Helper()
 	txns, err := s.Store().Txns(s.t.Context(), filter)
 	must(s.t, err)
 	var ids []string
-	for _, txn := range txns {
+	for _, txn := range txns.Txns {
 		ids = append(ids, txn.ID)
 	}
 	if fmt.Sprint(ids) != want {
@@ -26,11 +26,11 @@ func (s *shop) wantList(filter surety.TxnFilter, want string) []surety.Txn {
 	return txns
 }
 
-func (s *shop) wantCount(want int) func(int, error) {
-	return func(got int, err error) {
+func (s *shop) wantCount(want int) func(surety.ActionResult, error) {
+	return func(got surety.ActionResult, err error) {
 		s.t.Helper()
-		if got != want || err != nil {
-			s.t.Errorf("changed %d, error %v; want %d", got, err, want)
+		if got.Changed != want || err != nil {
+			s.t.Errorf("changed %d, error %v; want %d", got.Changed, err, want)
 		}
 	}
 }
@@ -50,7 +50,7 @@ func TestOperatorListsAbortsResolvesAndDeletes(t *testing.T) {
 		s.reach(d, "b", "shipped", "waiting")
 
 		page := s.wantList(surety.TxnFilter{Limit: 2}, "[c b]")
-		s.wantList(surety.TxnFilter{Before: page[1].Handle}, "[a]")
+		s.wantList(surety.TxnFilter{Page: page.Next}, "[a]")
 		s.wantList(surety.TxnFilter{State: surety.TxnRunning, Name: "checkout"}, "[b a]")
 		s.wantList(surety.TxnFilter{CorrelationID: "b"}, "[b a]")
 		s.wantList(surety.TxnFilter{ID: "B"}, "[]")
@@ -63,8 +63,12 @@ func TestOperatorListsAbortsResolvesAndDeletes(t *testing.T) {
 		_, err = ops.AbortTxns(ctx, one("z"))
 		wantErr(t, err, surety.ErrTxnNotFound, "")
 
-		s.wantCount(2)(ops.AbortTxns(ctx, surety.TxnAction{DryRun: true}))
-		s.wantCount(2)(ops.AbortTxns(ctx, surety.TxnAction{By: "ops", Reason: "recall"}))
+		_, err = ops.AbortTxns(ctx, one(""))
+		wantErr(t, err, surety.ErrInvalidFilter, "set All")
+		_, err = ops.CancelMessages(ctx, surety.MessageAction{Filter: surety.MessageFilter{Limit: 5}})
+		wantErr(t, err, surety.ErrInvalidFilter, "set All")
+		s.wantCount(2)(ops.AbortTxns(ctx, surety.TxnAction{All: true, DryRun: true}))
+		s.wantCount(2)(ops.AbortTxns(ctx, surety.TxnAction{All: true, By: "ops", Reason: "recall"}))
 		s.wait(d, "a", surety.TxnStuck, "declined")
 		s.wait(d, "b", surety.TxnStuck, "declined")
 		s.logged(d, "b", "compensating recall ops")

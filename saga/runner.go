@@ -76,7 +76,7 @@ func (s *leaf[S]) run(ctx context.Context, t *executor.Txn, call executor.Call, 
 	if err := executor.DecodeData(t.Data, &state); err != nil {
 		return nil, fmt.Errorf("%w step %q: the saga's state no longer decodes as %T (%w): restore the type, and then retry the saga", executor.ErrUnrunnable, s.name, state, err)
 	}
-	if err := fn(ctx, Call{Key: t.IdempotencyKey(s.name), Saga: t.Name, ID: t.ID, Step: s.name, Attempt: call.Attempt}, &state); err != nil {
+	if err := fn(ctx, Call{Key: t.IdempotencyKey(s.name), Name: t.Name, ID: t.ID, Step: s.name, Attempt: call.Attempt}, &state); err != nil {
 		return nil, err
 	}
 	after, err := executor.EncodeData(&state)

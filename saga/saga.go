@@ -18,12 +18,12 @@ var ErrExists = errors.New("the saga already exists")
 
 // Result is where a saga stands.
 type Result[S any] struct {
-	Status surety.TxnState
-	// State is as the last step or compensation that succeeded left it.
-	State S
-	// Reason is why it is stuck, or else why it turned back, or else the failure
+	State surety.TxnState
+	// Data is as the last step or compensation that succeeded left it.
+	Data S
+	// Error is why it is stuck, or else why it turned back, or else the failure
 	// that it is retrying.
-	Reason string
+	Error string
 }
 
 // Start starts a saga if and only if tx commits. Any engine on the database
@@ -57,7 +57,7 @@ func Run[S any](ctx context.Context, s *surety.Store, d *Definition[S], id strin
 }
 
 // Wait returns once a saga is completed, compensated or stuck. The error is
-// about the waiting, not the saga: look at [Result.Status].
+// about the waiting, not the saga: look at [Result.State].
 func Wait[S any](ctx context.Context, s *surety.Store, d *Definition[S], id string) (Result[S], error) {
 	if err := d.usable(); err != nil {
 		return Result[S]{}, err
@@ -82,18 +82,18 @@ func Inspect[S any](ctx context.Context, s *surety.Store, d *Definition[S], id s
 	if err != nil {
 		return surety.Txn{}, err
 	}
-	return s.Txn(ctx, t.Seq)
+	return s.Txn(ctx, executor.Handle(t.Seq))
 }
 
-// Cancel makes a saga compensate, once the calls that it is in have ended. If it
+// Abort makes a saga compensate, once the calls that it is in have ended. If it
 // returns nil, the saga will not complete. It is [surety.ErrTxnState] if the
 // saga has completed or is past its point of no return.
-func Cancel[S any](ctx context.Context, s *surety.Store, d *Definition[S], id, reason string) error {
+func Abort[S any](ctx context.Context, s *surety.Store, d *Definition[S], id, reason string) error {
 	if err := d.usable(); err != nil {
 		return err
 	}
 	_, err := executor.Update(ctx, (*store.Store)(s), nil, d.key(id), func(t *executor.Txn) error {
-		return t.Abort(cmp.Or(reason, "cancelled"), "")
+		return t.Abort(cmp.Or(reason, "aborted"), "")
 	})
 	return err
 }
@@ -109,6 +109,11 @@ func Signal[S, T any](ctx context.Context, db *surety.DB[T], tx T, d *Definition
 		return err
 	}
 	text, err := executor.EncodeData(payload)
+	for _, s := range d.steps {
+		if err == nil && s.name == name && s.fits != nil {
+			err = s.fits(text)
+		}
+	}
 	if err != nil {
 		return fmt.Errorf("%w: the payload of signal %q: %w", surety.ErrInvalidTxn, name, err)
 	}
@@ -146,9 +151,9 @@ func resultOf[S any](t *executor.Txn, err error) (Result[S], error) {
 	if err != nil {
 		return Result[S]{}, err
 	}
-	r := Result[S]{Status: surety.TxnState(t.State), Reason: t.Trouble()}
-	if err := executor.DecodeData(t.Data, &r.State); err != nil {
-		return r, fmt.Errorf("saga %s %q is %s, but its state does not decode as %T: %w", t.Name, t.ID, t.State, r.State, err)
+	r := Result[S]{State: surety.TxnState(t.State), Error: t.Trouble()}
+	if err := executor.DecodeData(t.Data, &r.Data); err != nil {
+		return r, fmt.Errorf("saga %s %q is %s, but its state does not decode as %T: %w", t.Name, t.ID, t.State, r.Data, err)
 	}
 	return r, nil
 }

@@ -98,7 +98,7 @@ func TestOneIDStartsOneSaga(t *testing.T) {
 		var callers sync.WaitGroup
 		for range 8 {
 			callers.Go(func() {
-				if r, err := saga.Run(t.Context(), s.Store(), d, `c"{\,`, order{ID: "c"}); err != nil || r.Status != surety.TxnCompleted || r.State.ID != "c" {
+				if r, err := saga.Run(t.Context(), s.Store(), d, `c"{\,`, order{ID: "c"}); err != nil || r.State != surety.TxnCompleted || r.Data.ID != "c" {
 					t.Errorf("Run: %+v, %v", r, err)
 				}
 			})
@@ -143,7 +143,7 @@ func TestStepsGetTheTraceOfTheStart(t *testing.T) {
 	}, nil))
 	span := trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID{1}, SpanID: trace.SpanID{2}})
 	r, err := saga.Run(trace.ContextWithSpanContext(t.Context(), span), s.Store(), d, "a", order{})
-	if err != nil || r.State.Payment != span.TraceID().String() {
+	if err != nil || r.Data.Payment != span.TraceID().String() {
 		t.Errorf("got %+v, %v", r, err)
 	}
 }
@@ -228,7 +228,7 @@ func TestLargeIntegerComesBackExact(t *testing.T) {
 	each(t, func(t *testing.T, s *shop) {
 		d := s.define(saga.Remote("touch", func(_ context.Context, _ saga.Call, o *order) error { o.Payment = "p"; return nil }, nil))
 		r, err := saga.Run(t.Context(), s.Store(), d, "a", order{Extra: int64(9007199254740993)})
-		if err != nil || r.State.Extra != json.Number("9007199254740993") {
+		if err != nil || r.Data.Extra != json.Number("9007199254740993") {
 			t.Errorf("got %+v, %v", r, err)
 		}
 	})

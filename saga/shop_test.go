@@ -168,10 +168,10 @@ func (s *shop) wait(d *definition, id string, want surety.TxnState, reason strin
 	ctx, cancel := context.WithTimeout(s.t.Context(), time.Minute)
 	defer cancel()
 	r, err := saga.Wait(ctx, s.Store(), d, id)
-	if err != nil || r.Status != want || !strings.Contains(r.Reason, reason) {
-		s.t.Fatalf("%s is %s (%s), error %v; want %s (%s)\n%s", id, r.Status, r.Reason, err, want, reason, s.log(d, id))
+	if err != nil || r.State != want || !strings.Contains(r.Error, reason) {
+		s.t.Fatalf("%s is %s (%s), error %v; want %s (%s)\n%s", id, r.State, r.Error, err, want, reason, s.log(d, id))
 	}
-	return r.State
+	return r.Data
 }
 
 func (s *shop) run(d *definition, id string, want surety.TxnState, reason string) order {

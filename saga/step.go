@@ -30,6 +30,7 @@ type Step[S any] struct {
 	// A step has those of these that its type needs.
 	action, undo func(ctx context.Context, call Call, state *S) error
 	receive      func(ctx context.Context, state *S, payload []byte) error
+	fits         func(payload []byte) error
 	inTx         func(ctx context.Context, undo bool, body txBody[S]) error
 	store        *store.Store
 	hasUndo      bool
@@ -52,8 +53,8 @@ type Call struct {
 	// the same for every attempt of one step of one saga and for its
 	// compensation, and different for any other.
 	Key string
-	// Saga is the definition's name, ID the saga's, and Step the step's name.
-	Saga, ID, Step string
+	// Name is the definition's name, ID the saga's, and Step the step's name.
+	Name, ID, Step string
 	// Attempt counts from 1.
 	Attempt int
 }
@@ -109,9 +110,12 @@ func Sleep[S any](name string, d time.Duration) Step[S] {
 //
 // receive, which may be nil, gets the signal's JSON payload as a P, to note in
 // the state or to refuse. It may run more than once. A signal that is no P is
-// logged and dropped.
+// refused by [Signal], and logged and dropped if it comes as a message. With no
+// receive, write Await[S, any].
 func Await[S, P any](name string, timeout time.Duration, receive func(ctx context.Context, state *S, payload P) error) Step[S] {
-	return Step[S]{name: name, typ: executor.Await, rules: executor.Rules{Wait: timeout}, receive: receiver(receive)}
+	s := Step[S]{name: name, typ: executor.Await, rules: executor.Rules{Wait: timeout}, receive: receiver(receive)}
+	s.fits = func(payload []byte) error { return executor.DecodeData(payload, new(P)) }
+	return s
 }
 
 func receiver[S, P any](receive func(context.Context, *S, P) error) func(context.Context, *S, []byte) error {

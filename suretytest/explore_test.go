@@ -36,7 +36,7 @@ func status(t testing.TB, kit *suretytest.Kit[*sql.Tx], d *saga.Definition[order
 	if err != nil {
 		t.Fatal(err)
 	}
-	return result.Status
+	return result.State
 }
 
 func TestSagaOfEveryKindOfStepAddsUp(t *testing.T) {
@@ -54,7 +54,7 @@ func TestSagaOfEveryKindOfStepAddsUp(t *testing.T) {
 		kit.Subscribe("stock.release", warehouse)
 		kit.Subscribe("saga.checkout.replies", kit.DB.Inbox("sagas", saga.Receive(kit.DB)))
 		d := start(kit,
-			saga.Command[order, *sql.Tx, any](kit.DB, "reserve", time.Hour, to("stock.reserve"), nil, to("stock.release")),
+			saga.Command[any](kit.DB, "reserve", time.Hour, to("stock.reserve"), nil, to("stock.release")),
 			saga.Parallel(saga.Remote("card", card.charge, card.refund), saga.Remote("points", points.charge, points.refund)),
 			saga.Sleep[order]("cool off", 48*time.Hour),
 			saga.Remote("ship", courier.charge, nil).PointOfNoReturn())

@@ -43,7 +43,7 @@ func TestSagaThatWaitsForEverIsAFailure(t *testing.T) {
 			warehouse := saga.NewParticipant(kit.DB, "warehouse").Subscriber(func(context.Context, *sql.Tx, surety.Message) (any, error) { return nil, nil }, nil)
 			kit.Subscribe("stock.reserve", warehouse) // and nobody to stock.release
 			kit.Subscribe("saga.checkout.replies", kit.DB.Inbox("sagas", saga.Receive(kit.DB)))
-			start(kit, saga.Command[order, *sql.Tx, any](kit.DB, "reserve", 0, to("stock.reserve"), nil, to("stock.release")),
+			start(kit, saga.Command[any](kit.DB, "reserve", 0, to("stock.reserve"), nil, to("stock.release")),
 				saga.Local(kit.DB, "confirm", func(context.Context, *sql.Tx, *order) error { return nil }, nil))
 			kit.Finish()
 		})

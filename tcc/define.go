@@ -40,6 +40,7 @@ func Define[S any](name string, version int, branches ...Branch[S]) *Definition[
 		}
 	}
 	d.shared = kind.Define(name, version, len(d.branches))
+	d.shared.Fail(executor.CheckData[S]())
 	for _, b := range d.branches {
 		b.rules.Breaker = d.shared.Lane + ":" + b.name
 		d.shared.Add(b.name, b.rules, b.mistake)

@@ -57,7 +57,7 @@ func Example() {
 	for _, nights := range []int{2, 30} {
 		result, err := tcc.Run(ctx, engine, book, fmt.Sprint("trip-", nights), Trip{Nights: nights})
 		check(err)
-		fmt.Printf("%s %q\n", result.Status, result.Reason)
+		fmt.Printf("%s %q\n", result.State, result.Error)
 	}
 	stop()
 	check(<-stopped)

@@ -34,15 +34,15 @@ const (
 type HTTPOptions struct {
 	// Client defaults to [http.DefaultClient]. Redirects are never followed.
 	Client *http.Client
-	// Header is added to each request, for its credentials say.
-	Header http.Header
+	// Headers go with each request, for its credentials say.
+	Headers map[string]string
 }
 
 // HTTP is a branch behind a URL, such as that of a [Handler]. Each call is a POST
 // of the input as JSON, with the headers Surety-Key and Surety-Phase ("try",
 // "confirm" or "cancel"). Only 2xx is a success, and 409 is a refusal.
 func HTTP[S any](name, target string, opts HTTPOptions) Branch[S] {
-	c := &client{url: target, header: opts.Header.Clone(), http: *cmp.Or(opts.Client, http.DefaultClient)}
+	c := &client{url: target, headers: maps.Clone(opts.Headers), http: *cmp.Or(opts.Client, http.DefaultClient)}
 	// A redirect would turn the POST into a GET, whose 200 would mean nothing.
 	c.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	b := Branch[S]{name: name, call: func(ctx context.Context, p phase, call Call, input S) error {
@@ -59,9 +59,9 @@ func HTTP[S any](name, target string, opts HTTPOptions) Branch[S] {
 }
 
 type client struct {
-	url    string
-	header http.Header
-	http   http.Client
+	url     string
+	headers map[string]string
+	http    http.Client
 }
 
 func (c *client) post(ctx context.Context, p phase, key string, body []byte) error {
@@ -69,7 +69,9 @@ func (c *client) post(ctx context.Context, p phase, key string, body []byte) err
 	if err != nil {
 		return c.hideURL(err)
 	}
-	maps.Copy(request.Header, c.header)
+	for name, value := range c.headers {
+		request.Header.Set(name, value)
+	}
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set(headerKey, key)
 	request.Header.Set(headerPhase, string(p))

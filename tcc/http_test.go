@@ -23,7 +23,7 @@ func (s service) handler() http.Handler {
 func httpTransfer(t *testing.T, handler http.HandlerFunc) *tcc.Definition[banktest.Transfer] {
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
-	return tcc.Define("transfer", 1, tcc.HTTP[banktest.Transfer]("debit", server.URL+"/secret", tcc.HTTPOptions{Header: http.Header{"Authorization": {"Bearer secret"}}}))
+	return tcc.Define("transfer", 1, tcc.HTTP[banktest.Transfer]("debit", server.URL+"/secret", tcc.HTTPOptions{Headers: map[string]string{"Authorization": "Bearer secret"}}))
 }
 
 func TestHTTPBranchCommitsOrRefusesWithItsReason(t *testing.T) {
@@ -36,11 +36,11 @@ func TestHTTPBranchCommitsOrRefusesWithItsReason(t *testing.T) {
 		s.handler().ServeHTTP(w, r)
 	})
 	engine, ctx := serve(t, db, d), surety.WithCorrelationID(t.Context(), "order 1")
-	if got, err := tcc.Run(ctx, engine, d, "1", banktest.Transfer{Amount: 10}); err != nil || got.Status != surety.TxnCompleted {
+	if got, err := tcc.Run(ctx, engine, d, "1", banktest.Transfer{Amount: 10}); err != nil || got.State != surety.TxnCompleted {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	got, err := tcc.Run(ctx, engine, d, "2", banktest.Transfer{Amount: 1000})
-	if err != nil || got.Reason != `branch "debit": permanent failure: not enough money` || !errors.Is(got.Cause, surety.ErrPermanent) || s.balance(t, 0) != spent {
+	if err != nil || got.Error != `branch "debit": permanent failure: not enough money` || !errors.Is(got.Cause, surety.ErrPermanent) || s.balance(t, 0) != spent {
 		t.Errorf("got %+v, %v, and %+v", got, err, s.balance(t, 0))
 	}
 }
@@ -64,7 +64,7 @@ func TestTryWhoseAnswerIsLostIsCancelledAndItsReplayIsRefused(t *testing.T) {
 		panic(http.ErrAbortHandler)
 	})
 	got, err := tcc.Run(t.Context(), serve(t, db, d), d, "1", banktest.Transfer{Amount: 10})
-	if err != nil || got.Status != surety.TxnCompensated || strings.Contains(got.Reason, "secret") {
+	if err != nil || got.State != surety.TxnCompensated || strings.Contains(got.Error, "secret") {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	answer := httptest.NewRecorder()
@@ -85,7 +85,7 @@ func TestOnlyA2xxAnswerIsASuccessAndNoSecretIsKept(t *testing.T) {
 				}
 			})
 			got, err := tcc.Run(t.Context(), serve(t, db, d), d, "1", banktest.Transfer{})
-			if err != nil || got.Committed || !strings.Contains(got.Reason, want) || strings.Contains(got.Reason, "secret") {
+			if err != nil || got.Committed || !strings.Contains(got.Error, want) || strings.Contains(got.Error, "secret") {
 				t.Errorf("got %+v, %v", got, err)
 			}
 		})

@@ -13,14 +13,14 @@ import (
 // Result is where a transaction stands.
 type Result struct {
 	// Committed means that every branch is or will be confirmed. Otherwise every
-	// branch is or will be cancelled, unless Status is [surety.TxnOpen].
+	// branch is or will be cancelled, unless State is [surety.TxnOpen].
 	Committed bool
-	// Status is completed or compensated once every branch has answered. Running,
+	// State is completed or compensated once every branch has answered. Running,
 	// compensating and stuck mean that it is decided and still finishing.
-	Status surety.TxnState
-	// Reason is why it is stuck, or else why it was cancelled, or else the
+	State surety.TxnState
+	// Error is why it is stuck, or else why it was cancelled, or else the
 	// failure that it is retrying.
-	Reason string
+	Error string
 	// Cause is the error that made this call of [Run] cancel it, for errors.Is.
 	Cause error
 }

@@ -77,7 +77,7 @@ func TestFailedTryCancelsWhatWasTriedAndNothingElse(t *testing.T) {
 			r, db := &recorder{do: map[string]action{"try b": c.try}}, sqlite(t)
 			d := tcc.Define("book", 1, r.branch("a"), r.branch("b").Timeout(500*time.Millisecond), r.branch("c"))
 			got, err := tcc.Run(t.Context(), serve(t, db, d), d, "1", 0)
-			if err != nil || got.Committed || got.Status != surety.TxnCompensated || !strings.HasPrefix(got.Reason, `branch "b": `+c.reason) || errors.Is(got.Cause, errBroken) != (name == "error") {
+			if err != nil || got.Committed || got.State != surety.TxnCompensated || !strings.HasPrefix(got.Error, `branch "b": `+c.reason) || errors.Is(got.Cause, errBroken) != (name == "error") {
 				t.Errorf("got %+v, %v", got, err)
 			}
 			r.expect(t, "try a", "try b", "cancel a", "cancel b")
@@ -104,7 +104,7 @@ func TestBranchIsRecordedBeforeItsTryAndTheDecisionBeforeItsConfirm(t *testing.T
 		d = tcc.Define("book", 1, r.branch("a"), r.branch("left out").When(func(n int64) bool { return n == 0 }))
 		engine := serve(t, db, d)
 		for _, id := range []string{"aB", "Ab", "aB"} {
-			if got, err := tcc.Run(t.Context(), engine, d, id, exact); err != nil || !got.Committed || got.Status != surety.TxnCompleted {
+			if got, err := tcc.Run(t.Context(), engine, d, id, exact); err != nil || !got.Committed || got.State != surety.TxnCompleted {
 				t.Errorf("got %+v, %v", got, err)
 			}
 		}
@@ -138,17 +138,17 @@ func TestConfirmIsRetriedPastItsAttemptsAndDeadlineAndNothingIsCancelled(t *test
 		return nil
 	}}}, sqlite(t)
 	d := tcc.Define("book", 1, r.branch("a"), r.branch("b").Retry(surety.RetryPolicy{MaxAttempts: 2}))
-	if got, err := tcc.Run(t.Context(), serve(t, db, d), d, "1", 0); err != nil || !got.Committed || got.Status == surety.TxnCompleted || !strings.Contains(got.Reason, "broken") {
+	if got, err := tcc.Run(t.Context(), serve(t, db, d), d, "1", 0); err != nil || !got.Committed || got.State == surety.TxnCompleted || !strings.Contains(got.Error, "broken") {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	db.Inner().Advance(time.Hour)
-	if got, err := tcc.Wait(t.Context(), db.Store(), d, "1"); err != nil || !got.Committed || got.Status != surety.TxnStuck {
+	if got, err := tcc.Wait(t.Context(), db.Store(), d, "1"); err != nil || !got.Committed || got.State != surety.TxnStuck {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	repaired.Store(true)
 	testenv.Eventually(t, "the Confirm", func() bool {
 		got, _ := tcc.Get(t.Context(), db.Store(), d, "1")
-		return got.Status == surety.TxnCompleted
+		return got.State == surety.TxnCompleted
 	})
 	if n := cancels.Load(); n != 0 {
 		t.Errorf("%d Cancels after the decision to confirm", n)

@@ -79,7 +79,7 @@ func reaches(t *testing.T, banks banktest.Banks, id string, cond func(xa.Result)
 }
 
 func atRest(r xa.Result) bool {
-	return r.Status == surety.TxnStuck || r.Status == surety.TxnCompleted || r.Status == surety.TxnCompensated
+	return r.State == surety.TxnStuck || r.State == surety.TxnCompleted || r.State == surety.TxnCompensated
 }
 
 func TestBranchEndedByHandIsReportedOnlyIfAgainstTheDecision(t *testing.T) {
@@ -99,7 +99,7 @@ func TestBranchEndedByHandIsReportedOnlyIfAgainstTheDecision(t *testing.T) {
 		}
 		dbtest.Run(t, register(t, banks.Log, banks.XA()))
 		for i, c := range cases {
-			if got := reaches(t, banks, fmt.Sprint(i), atRest); got.Status != c.want || got.Committed != (c.amount > 0) || !strings.Contains(got.Reason, c.reason) {
+			if got := reaches(t, banks, fmt.Sprint(i), atRest); got.State != c.want || got.Committed != (c.amount > 0) || !strings.Contains(got.Error, c.reason) {
 				t.Errorf("%d, then %s by hand: got %+v", c.amount, c.verb, got)
 			}
 		}
@@ -140,12 +140,12 @@ func TestUnknownXIDIsNotTakenForDoneWhileAnotherSessionHoldsTheBranch(t *testing
 			other := dbtest.Connect(t, banks.Log.URL)
 			other.Inner().Advance(time.Minute)
 			dbtest.Run(t, register(t, other, d))
-			got := reaches(t, banks, "1", func(r xa.Result) bool { return r.Reason != "" || atRest(r) })
-			if got.Status != surety.TxnRunning || !strings.Contains(got.Reason, "another connection still holds the branch") {
+			got := reaches(t, banks, "1", func(r xa.Result) bool { return r.Error != "" || atRest(r) })
+			if got.State != surety.TxnRunning || !strings.Contains(got.Error, "another connection still holds the branch") {
 				t.Errorf("got %+v", got)
 			}
 			close(resume)
-			if got, end := <-told, reaches(t, banks, "1", atRest); !got.Committed || end.Status != surety.TxnCompleted || len(banks.Audit(t)) != 1 {
+			if got, end := <-told, reaches(t, banks, "1", atRest); !got.Committed || end.State != surety.TxnCompleted || len(banks.Audit(t)) != 1 {
 				t.Errorf("told %+v, ended %+v", got, end)
 			}
 		})
@@ -211,7 +211,7 @@ func TestRecoveryEndsTheBranchesOfAVersionThatIsNoLongerRegistered(t *testing.T)
 	}
 	other.Inner().Advance(time.Hour)
 	testenv.Eventually(t, "the abandoned branch to end", func() bool { return len(banks.Prepared(t)) == 0 })
-	if got, happened := reaches(t, banks, "abandoned", func(xa.Result) bool { return true }), banks.Audit(t); got.Status != surety.TxnCompensating || len(happened) != 1 {
+	if got, happened := reaches(t, banks, "abandoned", func(xa.Result) bool { return true }), banks.Audit(t); got.State != surety.TxnCompensating || len(happened) != 1 {
 		t.Errorf("got %+v, and these happened: %v", got, happened)
 	}
 }

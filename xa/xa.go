@@ -19,14 +19,14 @@ const idleSlack = 2 * time.Second
 // Result is where a transaction stands.
 type Result struct {
 	// Committed means that every branch is or will be committed. Otherwise every
-	// branch is or will be rolled back, unless Status is [surety.TxnOpen].
+	// branch is or will be rolled back, unless State is [surety.TxnOpen].
 	Committed bool
-	// Status is completed or compensated once every database has answered.
+	// State is completed or compensated once every database has answered.
 	// Running, compensating and stuck mean that it is decided and still finishing.
-	Status surety.TxnState
-	// Reason is why it is stuck, or else why it rolled back, or else the failure
+	State surety.TxnState
+	// Error is why it is stuck, or else why it rolled back, or else the failure
 	// that it is retrying.
-	Reason string
+	Error string
 	// Cause is the error that made this call of [Run] roll it back, for errors.Is.
 	Cause error
 }
@@ -78,7 +78,7 @@ func Run[S any](ctx context.Context, engine *surety.Engine, d *Definition[S], id
 		return err
 	}
 	result, err := d.shared.Run(ctx, engine, t)
-	r.close(ctx, result.Status == surety.TxnCompensated)
+	r.close(ctx, result.State == surety.TxnCompensated)
 	return Result(result), err
 }
 

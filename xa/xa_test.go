@@ -55,7 +55,7 @@ func register(t *testing.T, log *dbtest.DB, d *xa.Definition[transfer]) *surety.
 func expect(t *testing.T, engine *surety.Engine, d *xa.Definition[transfer], tr transfer, want surety.TxnState) xa.Result {
 	t.Helper()
 	got, err := xa.Run(t.Context(), engine, d, tr.ID, tr)
-	if err != nil || got.Status != want {
+	if err != nil || got.State != want {
 		t.Fatalf("%s: got %+v, %v, want %s", tr.ID, got, err, want)
 	}
 	return got
@@ -136,7 +136,7 @@ func TestSmallPoolsDoNotDeadlockOnOneRow(t *testing.T) {
 		var callers sync.WaitGroup
 		for i := range 12 {
 			callers.Go(func() {
-				if got, err := xa.Run(t.Context(), engine, d, fmt.Sprint(i), transfer{ID: fmt.Sprint(i), Amount: 1}); err != nil || got.Status != surety.TxnCompleted {
+				if got, err := xa.Run(t.Context(), engine, d, fmt.Sprint(i), transfer{ID: fmt.Sprint(i), Amount: 1}); err != nil || got.State != surety.TxnCompleted {
 					t.Errorf("got %+v, %v", got, err)
 				}
 			})

@@ -92,7 +92,7 @@ func messageAction(
 			}
 			filter.Limit = 1
 		}
-		result, err := act(store, cmd.Context(), surety.MessageAction{Filter: filter, By: operator(), Reason: *a.reason, DryRun: a.dryRun})
+		result, err := act(store, cmd.Context(), surety.MessageAction{Filter: filter, All: a.all, By: operator(), Reason: *a.reason, DryRun: a.dryRun})
 		return a.finish(cmd, result, err, done, "message")
 	})
 }

@@ -30,10 +30,11 @@ func routeCommand(cmd *cobra.Command, paused bool) *cobra.Command {
 		if paused {
 			act, did, already = store.PauseRoute, "is paused", "was paused already"
 		}
-		changed, err := act(cmd.Context(), surety.RouteAction{Route: args[0], By: operator(), Reason: *reason})
+		result, err := act(cmd.Context(), surety.RouteAction{Route: args[0], By: operator(), Reason: *reason})
 		if err != nil {
 			return err
 		}
+		changed := result.Changed > 0
 		if !changed {
 			did = already
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -46,12 +45,7 @@ type txnFlags struct {
 
 func selectTxns(cmd *cobra.Command) *txnFlags {
 	t := &txnFlags{}
-	cmd.Flags().Func("handle", "the transaction with this `HANDLE`, from a list", func(text string) (err error) {
-		if t.filter.Handle, err = strconv.ParseInt(text, 10, 64); err != nil || t.filter.Handle < 1 {
-			return errors.New(`it must be a number from "surety txn list"`)
-		}
-		return nil
-	})
+	filterFlag(cmd, &t.filter.Handle, "handle", "the transaction with this `HANDLE`, from a list")
 	filterFlag(cmd, &t.filter.ID, "id", "only transactions with this `ID`")
 	filterFlag(cmd, &t.filter.Name, "name", "only transactions of the definition with this `NAME`")
 	filterFlag(cmd, &t.filter.CorrelationID, "correlation-id", "only transactions with this correlation `ID`")
@@ -75,7 +69,8 @@ func (t *txnFlags) target(cmd *cobra.Command, store *surety.Store, args []string
 		return filter, nil
 	}
 	filter.ID = args[0]
-	matches, err := store.Txns(cmd.Context(), filter)
+	page, err := store.Txns(cmd.Context(), filter)
+	matches := page.Txns
 	switch {
 	case err != nil:
 		return filter, err
@@ -122,7 +117,7 @@ func txnResolveCommand() *cobra.Command {
 	var as config.Choice[txnOutcomes]
 	cmd := &cobra.Command{Use: "resolve ID --as OUTCOME", Short: "Record that a stuck transaction was finished by hand; nothing is called"}
 	cmd.Flags().Var(&as, "as", "how it ended")
-	txnAction(cmd, "resolved", func(store *surety.Store, ctx context.Context, a surety.TxnAction) (int, error) {
+	txnAction(cmd, "resolved", func(store *surety.Store, ctx context.Context, a surety.TxnAction) (surety.ActionResult, error) {
 		return store.ResolveTxns(ctx, a, surety.TxnState(as))
 	})
 	cmd.Args = cobra.MatchAll(cmd.Args, func(*cobra.Command, []string) error {
@@ -134,7 +129,7 @@ func txnResolveCommand() *cobra.Command {
 	return cmd
 }
 
-func txnAction(cmd *cobra.Command, done string, act func(*surety.Store, context.Context, surety.TxnAction) (int, error)) *cobra.Command {
+func txnAction(cmd *cobra.Command, done string, act func(*surety.Store, context.Context, surety.TxnAction) (surety.ActionResult, error)) *cobra.Command {
 	selected, a := selectTxns(cmd), actionFlags(cmd)
 	return onStore(cmd, func(store *surety.Store, args []string) error {
 		filter, err := selected.target(cmd, store, args)
@@ -142,7 +137,7 @@ func txnAction(cmd *cobra.Command, done string, act func(*surety.Store, context.
 			return err
 		}
 		filter.Limit = int(a.limit)
-		changed, err := act(store, cmd.Context(), surety.TxnAction{Filter: filter, By: operator(), Reason: *a.reason, DryRun: a.dryRun})
-		return a.finish(cmd, surety.ActionResult{Changed: changed}, err, done, "transaction")
+		result, err := act(store, cmd.Context(), surety.TxnAction{Filter: filter, All: a.all, By: operator(), Reason: *a.reason, DryRun: a.dryRun})
+		return a.finish(cmd, result, err, done, "transaction")
 	})
 }

@@ -133,9 +133,9 @@ func run(ctx context.Context, out io.Writer) (err error) {
 		if err := errors.Join(inventory.read(ctx, &stock), payments.read(ctx, &money)); err != nil {
 			return err
 		}
-		fmt.Fprintf(out, "%-11s %-11s stock %d, money %d\n", order.ID, result.Status, stock, money)
-		if result.Reason != "" {
-			fmt.Fprintf(out, "  %s\n", result.Reason)
+		fmt.Fprintf(out, "%-11s %-11s stock %d, money %d\n", order.ID, result.State, stock, money)
+		if result.Error != "" {
+			fmt.Fprintf(out, "  %s\n", result.Error)
 		}
 	}
 	return nil

@@ -49,7 +49,7 @@ func story(ctx context.Context, services map[string]*service, correlationID stri
 	timeline, err := orders.db.Store().Timeline(ctx, correlationID, services["inventory"].db.Store(), services["payment"].db.Store())
 	for _, e := range timeline.Events {
 		if e.Event == "enqueued" {
-			fmt.Printf("%s  %-9s  %s\n", e.CorrelationID, e.Service, strings.TrimPrefix(e.Name, orders.Prefix))
+			fmt.Printf("%s  %-9s  %s\n", e.CorrelationID, e.Source, strings.TrimPrefix(e.Name, orders.Prefix))
 		}
 	}
 	return err

@@ -104,7 +104,7 @@ func run(ctx context.Context, out io.Writer, checkingURL, savingsURL string) (er
 		if err != nil {
 			return err
 		}
-		if err := show("TCC", transfer, result.Status, result.Reason); err != nil {
+		if err := show("TCC", transfer, result.State, result.Error); err != nil {
 			return err
 		}
 	}
@@ -118,7 +118,7 @@ func run(ctx context.Context, out io.Writer, checkingURL, savingsURL string) (er
 		if err != nil {
 			return err
 		}
-		if err := show("XA", transfer, result.Status, result.Reason); err != nil {
+		if err := show("XA", transfer, result.State, result.Error); err != nil {
 			return err
 		}
 	}

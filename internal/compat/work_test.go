@@ -125,8 +125,8 @@ func (s *shop) finish() {
 	if got, want := s.effects(), slices.Sorted(slices.Values(slices.Concat(effectsBefore, effectsAfter))); !slices.Equal(got, want) {
 		t.Errorf("the effects are\n%s\nand should be\n%s", indent(got), indent(want))
 	}
-	if result, err := saga.Get(ctx, store, s.checkout, "waiting"); err != nil || result.State != (order{"waiting", total, true}) {
-		t.Errorf("the saga's state is %+v (%v)", result.State, err)
+	if result, err := saga.Get(ctx, store, s.checkout, "waiting"); err != nil || result.Data != (order{"waiting", total, true}) {
+		t.Errorf("the saga's state is %+v (%v)", result.Data, err)
 	}
 	s.checkDeliveries()
 }
@@ -166,7 +166,7 @@ func (s *shop) await(messages map[string]surety.MessageState, txns map[string]su
 		testenv.Eventually(s.t, "transaction "+id+" to be "+string(state), func() bool {
 			found, err := s.db.Store().Txns(s.t.Context(), surety.TxnFilter{ID: id, State: state})
 			dbtest.Must(s.t, err)
-			return len(found) == 1
+			return len(found.Txns) == 1
 		})
 	}
 	for _, effect := range effects {

@@ -4,10 +4,10 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/surety-tx/surety/internal/bucket"
 	"github.com/surety-tx/surety/internal/store"
@@ -15,6 +15,9 @@ import (
 
 // ErrNotTransaction means that a handle is not an open transaction.
 var ErrNotTransaction = errors.New("not a transaction")
+
+// ErrTxEnded means that users' code ended a transaction that was only lent to it.
+var ErrTxEnded = errors.New("the function committed or rolled back the transaction that it was given: remove that call, and return nil to commit or an error to roll back")
 
 // Driver binds a driver whose transactions have the type T.
 type Driver[T any] interface {
@@ -26,11 +29,12 @@ type Driver[T any] interface {
 }
 
 // Tx is a transaction that a [Driver] began, on a connection of its own.
-// Exactly one of Commit, Rollback and Abandon ends it.
+// Exactly one of Commit, Rollback and Abandon ends it. The first two return
+// [ErrTxEnded] if the user was there before them.
 type Tx interface {
 	store.Conn
 	Commit(ctx context.Context) error
-	Rollback(ctx context.Context)
+	Rollback(ctx context.Context) error
 	// Abandon closes the connection. It is safe while another goroutine is
 	// still using the transaction.
 	Abandon()
@@ -90,7 +94,7 @@ func (db *DB[T]) Conn(tx T) (store.Conn, error) {
 // InTx runs fn in a transaction, which commits if fn returns nil. If ctx ends
 // first the transaction is lost at once, even if fn never returns, so a hung
 // handler keeps no lock and no connection.
-func (db *DB[T]) InTx(ctx context.Context, fn func(ctx context.Context, tx T, c store.Conn) error) error {
+func (db *DB[T]) InTx(ctx context.Context, fn func(ctx context.Context, tx T, c store.Conn) error) (err error) {
 	release, err := db.store.AdmitUserTx(ctx)
 	if err != nil {
 		return &StoreError{err}
@@ -103,15 +107,18 @@ func (db *DB[T]) InTx(ctx context.Context, fn func(ctx context.Context, tx T, c 
 	keep := context.AfterFunc(ctx, func() { tx.Abandon(); release() })
 	defer func() {
 		if keep() {
-			tx.Rollback(ctx)
+			if errors.Is(tx.Rollback(ctx), ErrTxEnded) && ctx.Err() == nil && !errors.Is(err, ErrTxEnded) {
+				err = fmt.Errorf("%w (%v)", ErrTxEnded, err)
+			}
 			release()
 		}
 	}()
 	if err := db.store.PrepareUserTx(ctx, tx); err != nil {
 		return &StoreError{err}
 	}
-	hooks := &commitHooks{}
-	if err := fn(context.WithValue(store.WithoutLimit(ctx), hooksKey{}, hooks), user, tx); err != nil {
+	scope := &txScope{store: db.store, outer: scopeOf(ctx)}
+	defer scope.end()
+	if err := fn(context.WithValue(store.WithoutLimit(ctx), scopeKey{}, scope), user, tx); err != nil {
 		return err
 	}
 	if !keep() {
@@ -119,10 +126,15 @@ func (db *DB[T]) InTx(ctx context.Context, fn func(ctx context.Context, tx T, c 
 	}
 	err = tx.Commit(ctx)
 	release()
-	if err != nil {
+	switch {
+	case errors.Is(err, ErrTxEnded):
+		return cmp.Or(ctx.Err(), err) // database/sql also ends it when ctx ends
+	case err != nil:
 		return fmt.Errorf("committing: %w", err)
 	}
-	hooks.run()
+	for _, hint := range scope.end() {
+		hint()
+	}
 	return nil
 }
 
@@ -143,36 +155,3 @@ type StoreError struct{ Err error }
 
 func (e *StoreError) Error() string { return e.Err.Error() }
 func (e *StoreError) Unwrap() error { return e.Err }
-
-type hooksKey struct{}
-
-type commitHooks struct {
-	mu    sync.Mutex
-	done  bool
-	hooks []func()
-}
-
-func (h *commitHooks) run() {
-	h.mu.Lock()
-	hooks := h.hooks
-	h.done, h.hooks = true, nil
-	h.mu.Unlock()
-	for _, hook := range hooks {
-		hook()
-	}
-}
-
-// AfterCommit runs a hint such as [store.Store.Wake] once the transaction of
-// [DB.InTx] has committed. In any other transaction it runs at once, and the
-// worker that it wakes polls quickly for a while.
-func AfterCommit(ctx context.Context, hint func()) {
-	if h, ok := ctx.Value(hooksKey{}).(*commitHooks); ok {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		if !h.done {
-			h.hooks = append(h.hooks, hint)
-			return
-		}
-	}
-	hint()
-}

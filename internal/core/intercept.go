@@ -43,7 +43,7 @@ func (t hookedTx) Commit(ctx context.Context) error {
 		return t.Tx.Commit(ctx)
 	})
 	if !ended {
-		t.Rollback(context.WithoutCancel(ctx))
+		_ = t.Rollback(context.WithoutCancel(ctx))
 	}
 	return err
 }

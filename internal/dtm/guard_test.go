@@ -74,7 +74,7 @@ func TestHeadersAreNeverShown(t *testing.T) {
 	message := r.post("submit", 409, r.steps("saga", "g", "/echo"), waiting, object{"branch_headers": object{"Authorization": "Bearer " + secret}})
 	wantText(t, message, "I do not know")
 	queried := r.query("g")
-	inspected, err := r.db.Store().Txn(t.Context(), queried.Transaction.ID)
+	inspected, err := r.db.Store().Txn(t.Context(), fmt.Sprint("t", queried.Transaction.ID))
 	dbtest.Must(t, err)
 	refusals := r.post("submit", 400, r.steps("saga", "h", "/a"), object{"branch_headers": object{"Authorization": secret + "\n"}}) +
 		r.post("submit", 400, object{"gid": "h", "trans_type": "msg", "steps": []object{{"action": strings.Replace(r.service.URL, "//", "//me:"+secret+"@", 1)}}})
@@ -125,7 +125,7 @@ func TestBadRequestIsRefusedByNameAndStoresNothing(t *testing.T) {
 			t.Errorf("%q got %d %s", body, status, answer)
 		}
 	}
-	if stored, err := r.db.Store().Txns(t.Context(), surety.TxnFilter{}); err != nil || len(stored) != 0 {
+	if stored, err := r.db.Store().Txns(t.Context(), surety.TxnFilter{}); err != nil || len(stored.Txns) != 0 {
 		t.Errorf("got %+v, %v", stored, err)
 	}
 }

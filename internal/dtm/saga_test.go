@@ -34,7 +34,7 @@ func TestSagaCompletesOrCompensatesInReverse(t *testing.T) {
 		}
 
 		listed, err := db.Store().Txns(t.Context(), surety.TxnFilter{Kind: "saga"})
-		if err != nil || len(listed) != 2 || listed[0].ID != "Ab" || listed[0].State != surety.TxnCompensated || listed[1].State != surety.TxnCompleted {
+		if err != nil || len(listed.Txns) != 2 || listed.Txns[0].ID != "Ab" || listed.Txns[0].State != surety.TxnCompensated || listed.Txns[1].State != surety.TxnCompleted {
 			t.Errorf("an operator sees %+v, %v", listed, err)
 		}
 	})

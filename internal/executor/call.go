@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/surety-tx/surety/internal/core"
 	"github.com/surety-tx/surety/internal/retry"
 	"github.com/surety-tx/surety/internal/store"
 )
@@ -74,7 +75,7 @@ func newResult(call Call, change DataChange, err error) *result {
 	res := &result{Call: call, outcome: failed, err: err.Error()}
 	var notYet NotYet
 	switch {
-	case errors.Is(err, ErrUnrunnable):
+	case errors.Is(err, ErrUnrunnable), errors.Is(err, core.ErrTxEnded):
 		res.outcome = unrunnable
 	case errors.Is(err, ErrBadSignal):
 		res.outcome = badSignal

@@ -3,11 +3,14 @@ package executor
 import (
 	"bytes"
 	"crypto/sha256"
+	"encoding"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"regexp"
+	"slices"
 )
 
 // This is what the kinds that are defined in Go have in common.
@@ -31,6 +34,22 @@ func CheckName(name string) error {
 func (t *Txn) IdempotencyKey(step string) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s\x00%s\x00%s\x00%d\x00%d", t.Name, t.ID, step, t.Seq, t.CreatedAt))
 	return hex.EncodeToString(sum[:16])
+}
+
+// CheckData refuses a type of which JSON would silently keep nothing.
+func CheckData[S any]() error {
+	t := reflect.TypeFor[S]()
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	switch reflect.New(t).Interface().(type) {
+	case json.Marshaler, encoding.TextMarshaler:
+		return nil
+	}
+	if t.Kind() != reflect.Struct || t.NumField() == 0 || slices.ContainsFunc(reflect.VisibleFields(t), reflect.StructField.IsExported) {
+		return nil
+	}
+	return fmt.Errorf("%s has no exported field, so nothing of it would be stored: begin its fields with capitals", t)
 }
 
 // EncodeData turns a user's value into a row's Data.

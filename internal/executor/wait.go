@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -104,11 +105,27 @@ func poll(ctx context.Context, s *store.Store, key Key, ended <-chan *Txn, local
 		case t := <-ended:
 			return t, nil
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return nil, explainWait(ctx, s, key)
 		case <-time.After(pause):
 		}
 		if t, err := Read(ctx, s, key); errors.Is(err, ErrNotFound) || (err == nil && t.atRest()) {
 			return t, err
 		}
 	}
+}
+
+// explainWait returns ctx's error, and says so if a wait timed out for a
+// transaction that nothing runs.
+func explainWait(ctx context.Context, s *store.Store, key Key) error {
+	if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return ctx.Err()
+	}
+	look, cancel := context.WithTimeout(context.WithoutCancel(ctx), 200*time.Millisecond)
+	defer cancel()
+	if t, err := Read(look, s, key); err == nil && !t.Finished() {
+		if attended, err := Attended(look, s); err == nil && !attended[t.Lane] {
+			return fmt.Errorf("%w: no running engine has %s %q, version %d: register it with an engine, and run that", ctx.Err(), t.Kind, t.Name, t.Version)
+		}
+	}
+	return ctx.Err()
 }

@@ -86,7 +86,7 @@ func TestRetryOrReplayOlderThanTheWindowIsWarnedOf(t *testing.T) {
 	for window, want := range map[time.Duration]string{2 * day: "3 days old, past the deduplication window of 2 days", 4 * day: "", surety.Forever: ""} {
 		clean(t, db, housekeeping.Policy{Inbox: window})
 		for _, act := range []func(context.Context, surety.MessageAction) (surety.ActionResult, error){db.Store().ReplayMessages, db.Store().RetryMessages} {
-			result, err := act(t.Context(), surety.MessageAction{DryRun: true})
+			result, err := act(t.Context(), surety.MessageAction{All: true, DryRun: true})
 			if err != nil || result.Changed != 1 || !strings.Contains(result.Warning, want) || (want == "") != (result.Warning == "") {
 				t.Errorf("with a window of %s: %+v, %v", window, result, err)
 			}

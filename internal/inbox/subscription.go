@@ -36,6 +36,8 @@ type Config struct {
 	Timeout     time.Duration
 	Retry       retry.Policy
 	Skip        bool
+	// NeedsConnection says that Handle begins a transaction in the engine's store.
+	NeedsConnection bool
 }
 
 // subscription is one topic of one subscriber in this process. Its limits hold
@@ -151,6 +153,15 @@ func (s *subscription) pauseLeft() time.Duration {
 // call runs the handler. Throttled means that the failure was not the message's.
 func (s *subscription) call(ctx context.Context, m transport.Message) transport.Outcome {
 	defer func() { <-s.slots }()
+	if s.NeedsConnection {
+		// Before the timeout starts, or a queue for connections would use it up.
+		reserved, release, err := s.relay.Store.ReserveUserTx(ctx)
+		if err != nil {
+			return transport.Outcome{Status: transport.Throttled, Err: err}
+		}
+		defer release()
+		ctx = reserved
+	}
 	_, err := retry.Guard(ctx, s.Timeout, func(ctx context.Context) (string, error) {
 		// The handler gets a copy, since m is what is parked if it fails.
 		if err := s.telemetry.Process(ctx, fanout.Clone(m), s.Handle); err != nil {

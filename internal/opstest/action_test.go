@@ -37,7 +37,7 @@ func TestRetryAndDiscardReleaseTheKeyInOrder(t *testing.T) {
 		wantErr(t, err, surety.ErrMessageState, "is blocked, and only a dead letter")
 		_, err = s.ops.DiscardMessages(ctx, byID("zz"))
 		wantErr(t, err, surety.ErrMessageNotFound, "zz")
-		s.wantChanged(3, 0)(s.ops.DiscardMessages(ctx, surety.MessageAction{DryRun: true}))
+		s.wantChanged(3, 0)(s.ops.DiscardMessages(ctx, surety.MessageAction{All: true, DryRun: true}))
 
 		s.wantChanged(1, 0)(s.ops.RetryMessages(ctx, byID("c1")))
 		s.reach(surety.Backlog{Pending: 4, Blocked: 4, Dead: 3})
@@ -67,7 +67,7 @@ func TestRetriedLettersThatWereSkippedGoInOrder(t *testing.T) {
 		dbtest.Run(t, s.engine(surety.Route{Transport: s, OnDead: surety.Skip}))
 		s.reach(surety.Backlog{Dead: 3})
 		s.refuse("", "a2", "a3")
-		s.wantChanged(3, 0)(s.ops.RetryMessages(t.Context(), surety.MessageAction{}))
+		s.wantChanged(3, 0)(s.ops.RetryMessages(t.Context(), surety.MessageAction{All: true}))
 		s.reach(surety.Backlog{Dead: 1})
 		a1, a2 := s.list(filter{ID: "a1"}).Messages[0], s.list(filter{ID: "a2"}).Messages[0]
 		if a2.UpdatedAt.Before(a1.UpdatedAt) {
@@ -99,7 +99,7 @@ func TestReplaySendsEachMessageOnceAsItWas(t *testing.T) {
 		want(t, "the replay", fmt.Sprint(again), fmt.Sprint(first))
 
 		s.Inner().Advance(time.Hour)
-		result, err := s.ops.ReplayMessages(ctx, surety.MessageAction{DryRun: true})
+		result, err := s.ops.ReplayMessages(ctx, surety.MessageAction{All: true, DryRun: true})
 		if err != nil || result.Changed != 3 || result.OldestSeconds < 3600 {
 			t.Errorf("a dry run gave %+v, error %v", result, err)
 		}
@@ -218,7 +218,7 @@ func TestPausedRouteWaitsAndResumes(t *testing.T) {
 		for _, first := range []bool{true, false} {
 			changed, err := s.ops.PauseRoute(ctx, shop)
 			must(t, err)
-			want(t, "changed", changed, first)
+			want(t, "changed", changed.Changed == 1, first)
 		}
 		s.Send(order("a1"), order("a2"), surety.Message{Topic: "mail", Key: "m", ID: "m1"})
 		dbtest.Run(t, s.engine(surety.Route{Name: "mail", Topics: []string{"mail"}, Transport: s}, surety.Route{Name: "shop", Transport: s}))

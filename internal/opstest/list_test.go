@@ -219,7 +219,7 @@ func TestALimitOnAReplayCountsMessagesNotCopies(t *testing.T) {
 		s.reach(surety.Backlog{})
 		s.wantChanged(1, 0)(s.ops.ReplayMessages(t.Context(), byID("a2")))
 		s.reach(surety.Backlog{})
-		s.wantChanged(2, 0)(s.ops.ReplayMessages(t.Context(), surety.MessageAction{Filter: filter{Limit: 2}, DryRun: true}))
+		s.wantChanged(2, 0)(s.ops.ReplayMessages(t.Context(), surety.MessageAction{Filter: filter{Limit: 2}, All: true, DryRun: true}))
 	})
 }
 

@@ -177,7 +177,7 @@ func want[T comparable](t *testing.T, what string, got, want T) {
 func told(events []surety.TimelineEvent) string {
 	var lines []string
 	for _, e := range events {
-		lines = append(lines, strings.Join(strings.Fields(strings.Join([]string{e.Service, e.ID, e.Event, e.Step, e.Subscriber, e.Detail, e.By}, " ")), " "))
+		lines = append(lines, strings.Join(strings.Fields(strings.Join([]string{e.Source, e.ID, e.Event, e.Step, e.Subscriber, e.Detail, e.By}, " ")), " "))
 	}
 	return strings.Join(lines, "\n")
 }

@@ -28,10 +28,8 @@ func Txns(ctx context.Context, s *surety.Store, filter surety.TxnFilter) (list [
 	return upTo(filter.Limit, func(n int) ([]surety.Txn, bool, error) {
 		filter.Limit = n
 		page, err := s.Txns(ctx, filter)
-		if len(page) > 0 {
-			filter.Before = page[len(page)-1].Handle
-		}
-		return page, len(page) < n, err
+		filter.Page = page.Next
+		return page.Txns, page.Next == "", err
 	})
 }
 

@@ -41,7 +41,7 @@ func checkOrder(t *testing.T, db *dbtest.DB, seed uint64) {
 		})
 	}
 	retryDead := func() {
-		_, err := db.Store().RetryMessages(t.Context(), surety.MessageAction{})
+		_, err := db.Store().RetryMessages(t.Context(), surety.MessageAction{All: true})
 		dbtest.Must(t, err)
 	}
 	sent, stops, count := map[string][]surety.Message{}, []func(){start()}, 0

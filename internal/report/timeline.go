@@ -20,7 +20,7 @@ func Timeline(w io.Writer, t surety.Timeline, merged bool) {
 		return slices.Delete(cells, 1, 2)
 	}
 	row := func(e surety.TimelineEvent) []any {
-		return columns(e.At.UTC().Format("2006-01-02T15:04:05.000Z"), e.Service, e.Event, strings.TrimPrefix(e.Kind+" "+e.Name, "message "), e.ID, circumstances(e))
+		return columns(e.At.UTC().Format("2006-01-02T15:04:05.000Z"), e.Source, e.Event, strings.TrimPrefix(e.Kind+" "+e.Name, "message "), e.ID, circumstances(e))
 	}
 	if len(t.Events) == 0 {
 		fmt.Fprintln(w, "Nothing is stored under that key or id. It must match exactly, and the history may have expired.")

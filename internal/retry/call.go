@@ -17,6 +17,18 @@ var (
 	ErrUnavailable = errors.New("unavailable")
 )
 
+// CheckDuration refuses a duration that is negative, or was written as a bare
+// number, which Go takes for nanoseconds. Zero passes.
+func CheckDuration(what string, d time.Duration) error {
+	switch {
+	case d < 0:
+		return fmt.Errorf("%s is negative: use a positive duration", what)
+	case d > 0 && d < time.Millisecond:
+		return fmt.Errorf("%s is only %s: give it a unit, as in 30*time.Second, and at least a millisecond", what, d)
+	}
+	return nil
+}
+
 // lateGrace is how long a call that honours its context gets to say what happened.
 const lateGrace = 100 * time.Millisecond
 

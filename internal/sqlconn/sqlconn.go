@@ -7,6 +7,7 @@ import (
 	"database/sql/driver"
 	"errors"
 
+	"github.com/surety-tx/surety/internal/core"
 	"github.com/surety-tx/surety/internal/store"
 )
 
@@ -104,14 +105,10 @@ func (p Pool) BeginTx(ctx context.Context) (*Tx, error) {
 }
 
 // Commit commits, and gives the connection back.
-func (t *Tx) Commit(context.Context) error {
-	err := t.SQL.Commit()
-	t.finish(err)
-	return err
-}
+func (t *Tx) Commit(context.Context) error { return t.finish(t.SQL.Commit()) }
 
 // Rollback rolls back, and gives the connection back.
-func (t *Tx) Rollback(context.Context) { t.finish(t.SQL.Rollback()) }
+func (t *Tx) Rollback(context.Context) error { return t.finish(t.SQL.Rollback()) }
 
 // Abandon closes the connection.
 func (t *Tx) Abandon() {
@@ -119,10 +116,13 @@ func (t *Tx) Abandon() {
 	t.session.Discard()
 }
 
-func (t *Tx) finish(err error) {
-	if err != nil {
-		t.session.Discard()
-		return
+func (t *Tx) finish(err error) error {
+	if err == nil {
+		t.session.Release()
+		return nil
 	}
-	t.session.Release()
+	if t.session.Discard(); errors.Is(err, sql.ErrTxDone) {
+		return core.ErrTxEnded
+	}
+	return err
 }

@@ -34,10 +34,14 @@ func (s *Store) WithLimit(ctx context.Context, conns int, waited func(time.Durat
 	if conns <= 0 {
 		conns = defaultConns
 	}
+	users := max(1, conns-2)
+	if s.dialect.SingleWriter {
+		users = 1 // more would only queue, with their timeouts running
+	}
 	return context.WithValue(ctx, limitKey{}, &limit{
 		store:  s,
 		all:    make(chan struct{}, max(1, conns-1)),
-		users:  make(chan struct{}, max(1, conns-2)),
+		users:  make(chan struct{}, users),
 		waited: waited,
 	})
 }
@@ -49,6 +53,21 @@ func WithoutLimit(ctx context.Context) context.Context {
 		return ctx
 	}
 	return context.WithValue(ctx, limitKey{}, nil)
+}
+
+// ReserveUserTx waits for a turn among the transactions that run users' code.
+// Under the returned context, one at a time begins without that wait.
+func (s *Store) ReserveUserTx(ctx context.Context) (reserved context.Context, release func(), err error) {
+	l, _ := ctx.Value(limitKey{}).(*limit)
+	if l == nil || l.store != s {
+		return ctx, func() {}, nil
+	}
+	if err := l.take(ctx, l.users); err != nil {
+		return nil, nil, err
+	}
+	own := *l
+	own.users = make(chan struct{}, 1)
+	return context.WithValue(ctx, limitKey{}, &own), func() { <-l.users }, nil
 }
 
 func (s *Store) takeSlot(ctx context.Context, user bool) (release func(), err error) {

@@ -51,7 +51,7 @@ func serveTransfers(t *testing.T, setup []string) {
 		}
 		pattern, _, _ := strings.Cut(tr.ID, " ")
 		if result, err := c.run(r.Context(), pattern, tr); err == nil {
-			_ = json.NewEncoder(w).Encode(answer{result.Committed, strings.Contains(result.Reason, banktest.ErrFunds.Error()), result.Status})
+			_ = json.NewEncoder(w).Encode(answer{result.Committed, strings.Contains(result.Error, banktest.ErrFunds.Error()), result.State})
 		}
 	})))
 }

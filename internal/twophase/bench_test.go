@@ -33,7 +33,7 @@ func BenchmarkTransfer(b *testing.B) {
 				banks.Left.InTx(ctx, func(ctx context.Context, tx *sql.Tx) error { return banks.Left.Move(ctx, tx, t) }),
 				banks.Right.InTx(ctx, func(ctx context.Context, tx *sql.Tx) error { return banks.Right.Move(ctx, tx, t) }))
 		}
-		if got, err := c.run(ctx, pattern, t); err != nil || got.Status != surety.TxnCompleted {
+		if got, err := c.run(ctx, pattern, t); err != nil || got.State != surety.TxnCompleted {
 			return fmt.Errorf("got %+v, %v", got, err)
 		}
 		return nil

@@ -45,12 +45,12 @@ type Definition struct {
 // Define returns a definition to [Definition.Add] the given number of branches to.
 func (k Kind) Define(name string, version, branches int) Definition {
 	d := Definition{Name: name, Lane: fmt.Sprintf("%s:%s:%d", k.Name, name, version), Timeout: defaultTimeout, kind: k, version: version}
-	d.fail(executor.CheckName(name))
+	d.Fail(executor.CheckName(name))
 	if version < 1 || version > 1<<31-1 {
-		d.fail(errors.New("its version is out of range: count from 1"))
+		d.Fail(errors.New("its version is out of range: count from 1"))
 	}
 	if branches == 0 || branches > executor.MaxSteps {
-		d.fail(fmt.Errorf("it has %d branches: give it 1 to %d", branches, executor.MaxSteps))
+		d.Fail(fmt.Errorf("it has %d branches: give it 1 to %d", branches, executor.MaxSteps))
 	}
 	return d
 }
@@ -60,27 +60,26 @@ func (d *Definition) Add(name string, rules executor.Rules, mistake error) {
 	if d.err != nil {
 		return
 	}
-	err := cmp.Or(mistake, executor.CheckName(name), rules.Retry.Or(retry.Default()).Check())
+	err := cmp.Or(mistake, executor.CheckName(name), rules.Retry.Or(retry.Default()).Check(), retry.CheckDuration("its timeout", rules.Timeout))
 	switch {
 	case err != nil:
 	case slices.Contains(d.branches, name):
 		err = errors.New("another branch has its name: give each its own")
-	case rules.Timeout < 0:
-		err = errors.New("it has a negative timeout: use a positive one")
 	}
 	if d.branches, d.rules = append(d.branches, name), append(d.rules, rules); err != nil {
-		d.fail(fmt.Errorf("branch %q (number %d): %w", store.Clip(name, executor.MaxPlainName), len(d.branches), err))
+		d.Fail(fmt.Errorf("branch %q (number %d): %w", store.Clip(name, executor.MaxPlainName), len(d.branches), err))
 	}
 }
 
 // SetTimeout sets how long its transactions may stay undecided.
 func (d *Definition) SetTimeout(timeout time.Duration) {
-	if d.Timeout = timeout; timeout <= 0 || timeout > maxTimeout {
-		d.fail(fmt.Errorf("its timeout is %s: use a positive one of up to a week, so that it ends if its caller dies", timeout))
+	if d.Timeout = timeout; timeout < time.Millisecond || timeout > maxTimeout {
+		d.Fail(fmt.Errorf("its timeout is %s: use one from a millisecond to a week, so that it ends if its caller dies", timeout))
 	}
 }
 
-func (d *Definition) fail(err error) {
+// Fail notes a mistake, unless err is nil or there is one already.
+func (d *Definition) Fail(err error) {
 	if err != nil && d.err == nil {
 		d.err = fmt.Errorf("%w %q, version %d: %w", d.kind.ErrInvalid, store.Clip(d.Name, executor.MaxPlainName), d.version, err)
 	}
@@ -156,7 +155,7 @@ func (k Kind) Inspect(ctx context.Context, s *surety.Store, d *Definition, id st
 	if err != nil {
 		return surety.Txn{}, err
 	}
-	return s.Txn(ctx, t.Seq)
+	return s.Txn(ctx, executor.Handle(t.Seq))
 }
 
 func (k Kind) find(ctx context.Context, lookup Lookup, s *surety.Store, d *Definition, id string) (*executor.Txn, error) {

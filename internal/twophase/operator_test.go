@@ -38,7 +38,7 @@ func TestOperatorSeesWhatIsInDoubtAndCannotReverseADecision(t *testing.T) {
 			opposite surety.TxnState
 		}{{"committed", 10, surety.TxnCompensated}, {"aborted", -1000, surety.TxnCompleted}} {
 			got, err := c.run(ctx, pattern, transfer{ID: want.id, Left: account, Right: account, Amount: want.amount})
-			if err != nil || got.Status != surety.TxnStuck || got.Committed != (want.id == "committed") {
+			if err != nil || got.State != surety.TxnStuck || got.Committed != (want.id == "committed") {
 				t.Fatalf("got %+v, %v", got, err)
 			}
 			one := surety.TxnAction{Filter: surety.TxnFilter{ID: want.id}}
@@ -48,7 +48,7 @@ func TestOperatorSeesWhatIsInDoubtAndCannotReverseADecision(t *testing.T) {
 				t.Errorf("%s: abort: %v; resolve as %s: %v", want.id, aborted, want.opposite, resolved)
 			}
 		}
-		if n, err := s.AbortTxns(ctx, surety.TxnAction{}); n != 0 || err != nil {
+		if n, err := s.AbortTxns(ctx, surety.TxnAction{All: true}); n.Changed != 0 || err != nil {
 			t.Errorf("aborting all changed %d, %v", n, err)
 		}
 
@@ -57,7 +57,7 @@ func TestOperatorSeesWhatIsInDoubtAndCannotReverseADecision(t *testing.T) {
 		must(t, err)
 		status := all.Transactions
 		listed, err := s.Txns(ctx, surety.TxnFilter{Kind: pattern, State: surety.TxnStuck})
-		if err != nil || len(listed) != 2 || len(listed[0].Steps) != 2 || status.OldestInDoubtSeconds < 3600 {
+		if err != nil || len(listed.Txns) != 2 || len(listed.Txns[0].Steps) != 2 || status.OldestInDoubtSeconds < 3600 {
 			t.Errorf("status %+v, list %+v, %v", status, listed, err)
 		}
 
@@ -86,7 +86,7 @@ func TestOperatorsAbortBeforeTheDecisionWins(t *testing.T) {
 			return do()
 		})
 		got, err := c.run(ctx, pattern, transfer{ID: "1", Amount: 10})
-		if happened := banks.Audit(t); err != nil || got.Committed || got.Status != surety.TxnCompensated || got.Reason != "fraud" || len(happened) != 0 {
+		if happened := banks.Audit(t); err != nil || got.Committed || got.State != surety.TxnCompensated || got.Error != "fraud" || len(happened) != 0 {
 			t.Errorf("got %+v, %v, and these happened: %v", got, err, happened)
 		}
 	})

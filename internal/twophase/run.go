@@ -22,13 +22,13 @@ const grace = 2 * time.Second
 // Result is the Result of packages tcc and xa, which document it.
 type Result struct {
 	Committed bool
-	Status    surety.TxnState
-	Reason    string
+	State     surety.TxnState
+	Error     string
 	Cause     error
 }
 
 func resultOf(t *executor.Txn) Result {
-	return Result{Committed: t.Decided, Status: surety.TxnState(t.State), Reason: t.Trouble()}
+	return Result{Committed: t.Decided, State: surety.TxnState(t.State), Error: t.Trouble()}
 }
 
 // Transaction is one call of Run.
@@ -157,7 +157,7 @@ func (c *coordinator) decide(ctx context.Context, cause error) (Result, error) {
 		result.Cause = cause
 		return result, nil
 	}
-	return Result{Status: surety.TxnOpen, Cause: cause},
+	return Result{State: surety.TxnOpen, Cause: cause},
 		fmt.Errorf("the decision on %s %s %q may or may not be stored: ask %[1]s.Wait for its outcome: %[4]w", t.Kind, t.Name, t.ID, cmp.Or(err, errors.New("it is still open")))
 }
 

@@ -90,7 +90,7 @@ func stopEverywhere(t *testing.T, banks banktest.Banks, pattern string) {
 	dbtest.Run(t, newCoordinator(t, banks, time.Minute, time.Second).engine)
 	testenv.Eventually(t, "recovery to end or be held up in every transfer", func() bool {
 		txns, err := banks.Log.Store().Txns(t.Context(), surety.TxnFilter{Limit: 1000})
-		return err == nil && !slices.ContainsFunc(txns, func(txn surety.Txn) bool {
+		return err == nil && !slices.ContainsFunc(txns.Txns, func(txn surety.Txn) bool {
 			return txn.State != surety.TxnCompleted && txn.State != surety.TxnCompensated &&
 				!slices.ContainsFunc(txn.Steps, func(s surety.TxnStep) bool { return s.Error != "" })
 		})

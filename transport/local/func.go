@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/surety-tx/surety/internal/fanout"
+	"github.com/surety-tx/surety/internal/retry"
 	"github.com/surety-tx/surety/internal/wire"
 	"github.com/surety-tx/surety/transport"
 )
@@ -15,7 +16,8 @@ import (
 type Func func(ctx context.Context, m transport.Message) error
 
 // Publish confirms each message for which f returns nil. An error or a panic is
-// a failure. A call that outlasts ctx is left running, and its outcome unknown.
+// a failure, and surety.ErrPermanent and surety.ErrUnavailable mean what they do
+// from a handler. A call that outlasts ctx is left running, and its outcome unknown.
 func (f Func) Publish(ctx context.Context, batch []transport.Message) []transport.Outcome {
 	return fanout.Each(batch, func(m transport.Message) transport.Outcome {
 		if err := ctx.Err(); err != nil {
@@ -30,6 +32,10 @@ func (f Func) Publish(ctx context.Context, batch []transport.Message) []transpor
 			switch {
 			case err == nil:
 				return transport.Outcome{Status: transport.Confirmed}
+			case errors.Is(err, retry.ErrPermanent):
+				return transport.Outcome{Status: transport.Invalid, Err: err}
+			case errors.Is(err, retry.ErrUnavailable):
+				return transport.Outcome{Status: transport.Throttled, Err: err}
 			case ctx.Err() != nil:
 				return transport.Outcome{Status: transport.Unknown, Err: err}
 			}

@@ -40,9 +40,9 @@ type Options struct {
 	// Config is the base for the connections that the transport opens: its
 	// SASL, TLSClientConfig, Dial and so on beat the URL. Recovery is ignored.
 	Config amqp.Config
-	// Connection is used in place of the transport's own connections, and the
+	// Conn is used in place of the transport's own connections, and the
 	// URL may then be empty. The transport neither closes nor replaces it.
-	Connection *amqp.Connection
+	Conn *amqp.Connection
 }
 
 // Transport is a destination and a source on one exchange. It connects when it
@@ -77,8 +77,8 @@ func New(url string, opts Options) (*Transport, error) {
 		opts: opts, exchange: cmp.Or(opts.Exchange, defaultExchange),
 		slots: make(chan struct{}, maxSends), connecting: make(chan struct{}, 1),
 	}
-	t.dialer = dialer{name: "RabbitMQ", borrowed: opts.Connection, config: opts.Config}
-	if url != "" || opts.Connection == nil {
+	t.dialer = dialer{name: "RabbitMQ", borrowed: opts.Conn, config: opts.Config}
+	if url != "" || opts.Conn == nil {
 		if err := t.readURL(url); err != nil {
 			return nil, err
 		}

@@ -224,7 +224,7 @@ func TestWhatAMQPCannotCarryIsInvalidAlone(t *testing.T) {
 func TestBorrowedConnectionStaysOpen(t *testing.T) {
 	conn, channel := bareClient(t, testenv.RabbitMQ(t))
 	queue := newQueue(t, channel, nil)
-	broker := open(t, "", rabbitmq.Options{Connection: conn})
+	broker := open(t, "", rabbitmq.Options{Conn: conn})
 	wantOutcomes(t, broker, messages(queue), "", transport.Confirmed)
 	check(t, broker.Close())
 	wantOutcomes(t, broker, messages(queue), "closed", transport.Unknown)
