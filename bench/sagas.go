@@ -37,7 +37,7 @@ func (s sagas) run(ctx context.Context, t *trial) error {
 	}
 	ran, err := t.measureCalls(ctx, sagasAtOnce, t.scaled(s.count), func(ctx context.Context, n int) error {
 		result, err := s.runOne(ctx, db, definition, n)
-		if err == nil && (result.Status != surety.TxnCompleted || result.State.Steps != 3) {
+		if err == nil && (result.State != surety.TxnCompleted || result.Data.Steps != 3) {
 			err = fmt.Errorf("saga %d ended as %+v", n, result)
 		}
 		return err

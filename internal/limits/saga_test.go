@@ -28,8 +28,8 @@ func serve(t *testing.T, db *dbtest.DB, d *saga.Definition[string]) {
 func ends(ctx context.Context, t *testing.T, db *dbtest.DB, d *saga.Definition[string], id, state string, want surety.TxnState) saga.Result[string] {
 	t.Helper()
 	result, err := saga.Run(ctx, db.Store(), d, id, state)
-	if must(t, err); result.Status != want {
-		t.Errorf("%.20s is %s (%.200s), want %s", id, result.Status, result.Reason, want)
+	if must(t, err); result.State != want {
+		t.Errorf("%.20s is %s (%.200s), want %s", id, result.State, result.Error, want)
 	}
 	return result
 }
@@ -41,11 +41,11 @@ func TestSagaStateTakesOneMiBAndNotAByteMore(t *testing.T) {
 			return nil
 		}, succeed))
 		serve(t, db, d)
-		if result := ends(ctx, t, db, d, "reaches it", jsonOf(mib-1), surety.TxnCompleted); result.State != jsonOf(mib) {
+		if result := ends(ctx, t, db, d, "reaches it", jsonOf(mib-1), surety.TxnCompleted); result.Data != jsonOf(mib) {
 			t.Error("the state changed")
 		}
-		if result := ends(ctx, t, db, d, "passes it", jsonOf(mib), surety.TxnCompensated); !strings.Contains(result.Reason, "1048576") {
-			t.Errorf("the reason is %q", result.Reason)
+		if result := ends(ctx, t, db, d, "passes it", jsonOf(mib), surety.TxnCompensated); !strings.Contains(result.Error, "1048576") {
+			t.Errorf("the reason is %q", result.Error)
 		}
 		_, err := saga.Run(ctx, db.Store(), d, "starts past it", jsonOf(mib+1))
 		refused(t, err, "1048576")

@@ -34,7 +34,7 @@ func TestTCCAtEveryLimitAtOnceCommits(t *testing.T) {
 		_, err := tcc.Run(ctx, engine, d, "1", jsonOf(mib+1))
 		refused(t, err, "1048576")
 		result, err := tcc.Run(ctx, engine, d, text(200), jsonOf(mib))
-		if must(t, err); result.Status != surety.TxnCompleted || confirmed.Load() < 256 {
+		if must(t, err); result.State != surety.TxnCompleted || confirmed.Load() < 256 {
 			t.Errorf("%+v, with %d confirmed", result, confirmed.Load())
 		}
 	})
@@ -67,7 +67,7 @@ func TestXAAtEveryLimitAtOnceCommits(t *testing.T) {
 		_, err = xa.Run(ctx, engine, d, text(200), "")
 		must(t, err)
 		result, err := xa.Wait(ctx, db.Store(), d, text(200))
-		if must(t, err); result.Status != surety.TxnCompleted || db.Int(`SELECT COUNT(*) FROM work`) != 256 {
+		if must(t, err); result.State != surety.TxnCompleted || db.Int(`SELECT COUNT(*) FROM work`) != 256 {
 			t.Errorf("%+v, with %d rows", result, db.Int(`SELECT COUNT(*) FROM work`))
 		}
 	})
