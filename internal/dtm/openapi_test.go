@@ -45,7 +45,8 @@ func checkAnswerAgainstOpenAPI(t testing.TB, request *http.Request, status int, 
 	}
 	response := item.GetOperation(request.Method).Responses.Status(status)
 	if response == nil {
-		t.Fatalf("the OpenAPI file has no answer %d for %s: %s", status, request.URL.Path, body)
+		t.Errorf("the OpenAPI file has no answer %d for %s: %s", status, request.URL.Path, body)
+		return
 	}
 	if response.Value.Content != nil {
 		checkAgainstSchema(t, response.Value.Content, body)
