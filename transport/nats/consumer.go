@@ -54,7 +54,7 @@ func (t *Transport) Subscribe(ctx context.Context, sub transport.Subscription) (
 	info := durable.CachedInfo()
 	c := &consumer{link: link, durable: durable, topic: sub.Topic, ackWait: info.Config.AckWait, maxBatch: info.Config.MaxRequestBatch}
 	if info.NumWaiting == 0 { // else another process is at work, and no order is kept
-		c.heritage = heritage{missing: min(info.NumAckPending, maxAckPending), last: info.Delivered.Stream}
+		c.heritage = heritage{missing: min(info.NumAckPending, maxAckPending), last: info.Delivered.Stream, came: map[uint64]jetstream.Msg{}}
 	}
 	return pull.Open(c, sub.Prefetch, c.keepEvery()), nil
 }
@@ -123,22 +123,32 @@ func (c *consumer) Fetch(ctx context.Context, room int, put pull.Put[jetstream.M
 		c.heritage = heritage{}
 		return nil
 	}
+	return c.failure(c.pull(ctx, room, hand))
+}
+
+// errPullLost breaks the stream. The server may have sent messages that nobody
+// heard, and only a new stream waits for those before it hands on newer ones.
+var errPullLost = errors.New("a pull got no answer in time")
+
+// pull asks once for up to n messages.
+func (c *consumer) pull(ctx context.Context, n int, each func(jetstream.Msg)) error {
 	began := time.Now()
-	batch, err := c.durable.Fetch(c.fit(room), jetstream.FetchMaxWait(pullWait))
+	batch, err := c.durable.Fetch(c.fit(n), jetstream.FetchMaxWait(pullWait))
 	if err != nil {
-		return c.failure(err)
+		return err
 	}
 	for msg := range batch.Messages() {
-		hand(msg)
+		each(msg)
 	}
 	switch err = batch.Error(); {
 	case c.link.isLost():
-		err = nats.ErrConnectionClosed
-	case err == nil && time.Since(began) > pullWait+time.Second:
-		// The client gave up on an answer, as it does when the consumer is gone.
+		return nats.ErrConnectionClosed
+	case err == nil && time.Since(began) >= pullWait+time.Second:
+		// The client gave up on an answer, as it also does when the consumer is gone.
 		_, err = c.durable.Info(ctx)
+		return cmp.Or(err, errPullLost)
 	}
-	return c.failure(err)
+	return err
 }
 
 // fit keeps a request within the consumer's limit.

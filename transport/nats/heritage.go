@@ -3,6 +3,7 @@ package nats
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -13,21 +14,20 @@ import (
 // crashed, the server holds those messages back until their ack wait is over,
 // and sends newer ones meanwhile, which must not be handed on first.
 type heritage struct {
-	missing int    // how many have not come yet
-	last    uint64 // no inherited message has a higher sequence
-	came    []jetstream.Msg
+	missing int                      // how many have not come yet
+	last    uint64                   // no inherited message has a higher sequence
+	came    map[uint64]jetstream.Msg // by sequence, since one may come twice
 }
 
 func (h *heritage) sorted() []jetstream.Msg {
-	slices.SortFunc(h.came, func(a, b jetstream.Msg) int { return cmp.Compare(sequence(a), sequence(b)) })
-	return h.came
+	return slices.SortedFunc(maps.Values(h.came), func(a, b jetstream.Msg) int { return cmp.Compare(sequence(a), sequence(b)) })
 }
 
 // awaitHeritage returns when all of it has come, or when the rest has outlasted
 // its ack wait and so is in the hands of a living process.
 func (c *consumer) awaitHeritage(ctx context.Context) error {
 	expired := time.After(c.ackWait + c.ackWait/4)
-	if err := c.collect(); err != nil {
+	if err := c.collect(ctx); err != nil {
 		return err
 	}
 	keep := time.NewTicker(min(c.keepEvery(), time.Second))
@@ -40,9 +40,9 @@ func (c *consumer) awaitHeritage(ctx context.Context) error {
 		}
 		select {
 		case <-expired:
-			return c.collect()
+			return c.collect(ctx)
 		case <-keep.C:
-			if err := c.each(ctx, c.heritage.came, jetstream.Msg.InProgress); err != nil {
+			if err := c.each(ctx, c.heritage.sorted(), jetstream.Msg.InProgress); err != nil {
 				return err
 			}
 		case <-ctx.Done():
@@ -53,23 +53,21 @@ func (c *consumer) awaitHeritage(ctx context.Context) error {
 }
 
 // collect asks for as many messages as are missing. Redeliveries come first.
-func (c *consumer) collect() error {
+func (c *consumer) collect(ctx context.Context) error {
 	h := &c.heritage
-	for wanted := h.missing; wanted > 0; wanted -= c.fit(wanted) {
-		batch, err := c.durable.Fetch(c.fit(wanted), jetstream.FetchMaxWait(pullWait))
-		if err != nil {
-			return err
-		}
-		before := len(h.came)
-		for msg := range batch.Messages() {
-			h.came = append(h.came, msg)
-			if sequence(msg) <= h.last {
-				h.missing--
+	for wanted := h.missing; wanted > 0 && ctx.Err() == nil; {
+		answered := false
+		err := c.pull(ctx, wanted, func(msg jetstream.Msg) {
+			if h.came[sequence(msg)] == nil {
+				if wanted--; sequence(msg) <= h.last {
+					h.missing--
+				}
 			}
-		}
-		if err := batch.Error(); err != nil || len(h.came) == before {
+			h.came[sequence(msg)], answered = msg, true
+		})
+		if err != nil || !answered {
 			return err
 		}
 	}
-	return nil
+	return ctx.Err()
 }
