@@ -3,6 +3,7 @@
 package torture
 
 import (
+	"bytes"
 	"cmp"
 	"database/sql"
 	"encoding/json"
@@ -139,6 +140,8 @@ func (c *cluster) plan(i, n int) string {
 	w := plan.Worker{
 		Home: c.sites[i].name, Next: ring[0].name, Previous: c.sites[(i+len(ring)-1)%len(ring)].name,
 		Databases: map[string]string{}, Lease: *lease, Pace: *pace, Keep: retention(), StopFile: c.stopFile(),
+		// A relay with a blocked key takes other paths than one with none.
+		Poison: i%2 == 1,
 	}
 	for _, s := range c.sites {
 		w.Databases[s.name] = s.via(0)
@@ -179,7 +182,14 @@ func (c *cluster) relayConfig(s *site) (path string) {
 
 func (c *cluster) stopFile() string { return filepath.Join(c.dir, "stop") }
 
-func (c *cluster) stopWorkload() { must(c.t, os.WriteFile(c.stopFile(), nil, 0o600)) }
+func (c *cluster) stopWorkload() {
+	must(c.t, os.WriteFile(c.stopFile(), nil, 0o600))
+	for _, s := range c.sites {
+		for _, p := range s.processes[1:] {
+			testenv.Eventually(c.t, p.name+" to end its jobs", func() bool { return bytes.Contains(p.output(), []byte(plan.Idle)) })
+		}
+	}
+}
 
 func (c *cluster) stopProcesses() {
 	for _, s := range c.sites {

@@ -4,7 +4,6 @@ package torture
 
 import (
 	"encoding/json"
-	"os"
 	"os/exec"
 	"strings"
 	"time"
@@ -57,9 +56,12 @@ func (c *cluster) prepared(s *site) []string {
 func (c *cluster) list(s *site, command string, states ...string) (all []check.Standing) {
 	for _, state := range states {
 		cmd := exec.Command(c.binary, command, "list", "--database", s.url, "--state", state, "--limit", "1000", "--json")
-		cmd.Stderr = os.Stderr
+		var stderr strings.Builder
+		cmd.Stderr = &stderr
 		output, err := cmd.Output()
-		must(c.t, err)
+		if err != nil {
+			c.t.Fatalf("%s list on %s: %v\n%s", command, s.name, err, &stderr)
+		}
 		var some []check.Standing
 		must(c.t, json.Unmarshal(output, &some))
 		all = append(all, some...)
@@ -67,26 +69,17 @@ func (c *cluster) list(s *site, command string, states ...string) (all []check.S
 	return all
 }
 
-func rows[R any](c *cluster, s *site, query string, fields func(*R) []any) []R {
-	all, err := tryRows(s, query, fields)
-	must(c.t, err)
-	return all
-}
-
-func tryRows[R any](s *site, query string, fields func(*R) []any) (all []R, err error) {
+func rows[R any](c *cluster, s *site, query string, fields func(*R) []any) (all []R) {
 	result, err := s.db.Query(query)
-	if err != nil {
-		return nil, err
-	}
+	must(c.t, err)
 	defer result.Close()
 	for result.Next() {
 		var row R
-		if err := result.Scan(fields(&row)...); err != nil {
-			return nil, err
-		}
+		must(c.t, result.Scan(fields(&row)...))
 		all = append(all, row)
 	}
-	return all, result.Err()
+	must(c.t, result.Err())
+	return all
 }
 
 // micros scans microseconds since 1970.

@@ -16,11 +16,17 @@ type edit struct{ file, old, new string }
 
 // mutations each take one mechanism out, so that the checker can be seen to fail.
 var mutations = map[string][]edit{
-	// Nothing tells an engine that its lease has passed on: no token and no clock.
+	// An engine whose lease has passed on is stopped by nothing, and works on.
 	"fencing": {
 		{"internal/store/lease.go", "sum != fence.TokenSum", "sum < 0"},
 		{"internal/store/lease.go", "`) = ` + sum", "`) >= ` + sum"},
-		{"internal/store/lease.go", "WHERE id = ? AND expires_at > {now}", "WHERE id = ?"},
+		{"internal/store/lease.go", "err == nil && n == 0", "n < 0"},
+		{"internal/lease/term.go", "	settled = true\n", `
+			if share(peers, t.id, t.leases[0].lane, 1<<5, 0) == 0 {
+				return true, nil
+			}
+			settled = true
+		`},
 		{"internal/lease/term.go", "return time.Now().Before(*t.deadline.Load())", "return true"},
 		{"internal/executor/run.go", "token != r.token", "token < 0"},
 		{"internal/executor/lane.go", "held.Fence(store.Part(t.Part)).TokenSum", "0"},

@@ -45,12 +45,14 @@ func (w *webhook) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 		return value
 	}
 	time.Sleep(rand.N(40 * time.Millisecond))
+	// Mostly it refuses little, so that at times a relay has nothing parked.
+	refusesOneIn := []int{4, 15, 15}[time.Now().Unix()/5%3]
 	switch {
 	case strings.HasPrefix(attribute("id"), plan.Poison):
 		out.WriteHeader(http.StatusUnprocessableEntity)
 	case rand.N(200) == 0:
 		<-r.Context().Done()
-	case rand.N(5) == 0:
+	case rand.N(refusesOneIn) == 0:
 		out.WriteHeader([]int{400, 429, 500, 503}[rand.N(4)])
 	default:
 		stamp, _ := time.Parse(time.RFC3339Nano, attribute("time"))

@@ -14,6 +14,9 @@ const (
 // Poison begins the id of a message that its receiver always refuses.
 const Poison = "poison"
 
+// Idle is what a worker prints when its last job has ended.
+const Idle = "the workload has ended"
+
 // Worker is one worker's settings.
 type Worker struct {
 	// Databases maps each site to the URL by which this worker reaches it.
@@ -25,6 +28,8 @@ type Worker struct {
 	Destinations         []Destination
 	// Pace is the mean pause between two jobs of one kind, and Keep the retention.
 	Lease, Pace, Keep time.Duration
+	// Poison has it begin with a dead letter for each destination.
+	Poison bool
 	// It starts no more work once StopFile exists.
 	StopFile string
 }

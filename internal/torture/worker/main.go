@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"sync"
 	"syscall"
 	"time"
 
@@ -94,6 +95,9 @@ func (w *worker) prepare(ctx context.Context) error {
 			return err
 		}
 	}
+	if !w.Poison {
+		return nil
+	}
 	return w.sendPoison(ctx)
 }
 
@@ -115,9 +119,15 @@ func (w *worker) run(ctx context.Context) (err error) {
 	if err := serveMetrics(); err != nil {
 		return err
 	}
+	var jobs sync.WaitGroup
 	for _, job := range []func(context.Context) error{w.order, w.order, w.order, w.order, checkout, byTCC, byXA} {
-		go w.repeat(ctx, job)
+		jobs.Go(func() { w.repeat(ctx, job) })
 	}
+	go func() {
+		if jobs.Wait(); ctx.Err() == nil {
+			fmt.Println(plan.Idle)
+		}
+	}()
 	return w.engine.Run(ctx)
 }
 
