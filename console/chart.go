@@ -63,7 +63,7 @@ func (c *chart) plot(a surety.Activity, values, died []float64, format func(floa
 		}
 		return math.Round(chartHeight - max(value/top*chartHeight, 2)) // what is not zero must show
 	}
-	c.Top, c.From = format(top), a.Intervals[0].At.UTC().Format("15:04")
+	c.Top, c.From = format(top), age(float64(len(values))*a.Intervals[1].At.Sub(a.Intervals[0].At).Seconds())+" ago"
 	for i, value := range values {
 		col := column{X: i * columnWidth, Y: y(value), PartY: chartHeight, Tip: a.Intervals[i].At.UTC().Format(time.TimeOnly) + " UTC: " + format(value)}
 		if died != nil && died[i] > 0 {
@@ -82,10 +82,10 @@ func (c *chart) join() {
 	c.Line = path.String()
 }
 
-// roundUp returns the least of 1, 2, 5, 10, 20 and so on that is no less than value.
+// roundUp returns the least round number that is no less than value.
 func roundUp(value float64) float64 {
 	for power := 1.0; ; power *= 10 {
-		for _, digit := range []float64{1, 2, 5} {
+		for _, digit := range []float64{1, 2, 3, 4, 5, 6, 8} {
 			if digit*power >= value {
 				return digit * power
 			}

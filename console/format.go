@@ -21,6 +21,7 @@ func formats() template.FuncMap {
 		"number": number, "plural": plural, "age": age, "tone": tone,
 		"size":  func(n int) string { return humanize.IBytes(uint64(n)) },
 		"since": func(now, then time.Time) string { return age(now.Sub(then).Abs().Seconds()) },
+		"ago":   ago,
 		"stamp": func(at time.Time) string { return at.UTC().Format("2006-01-02 15:04:05 UTC") },
 		"words": strings.Fields,
 	}
@@ -60,6 +61,13 @@ func age(seconds float64) string {
 	default:
 		return fmt.Sprintf("%d days", s/(24*3600))
 	}
+}
+
+func ago(now, then time.Time) string {
+	if now.Sub(then) < time.Second {
+		return "just now"
+	}
+	return age(now.Sub(then).Seconds()) + " ago"
 }
 
 // tone is the class that colours a state or an event.

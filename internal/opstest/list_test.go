@@ -3,6 +3,7 @@ package opstest
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -31,7 +32,7 @@ func TestEveryStateIsCountedListedAndSearched(t *testing.T) {
 		stop := s.relay()
 		s.reach(surety.Backlog{Pending: 2, Dead: 1, Delayed: 1, Blocked: 1, Unrouted: 1})
 		status := s.status()
-		if len(status.Routes) != 1 || len(status.Engines) != 1 || status.Engines[0].PID == 0 || status.Engines[0].Lanes[0] != "outbox" {
+		if len(status.Routes) != 1 || len(status.Engines) != 1 || status.Engines[0].PID == 0 || !slices.Contains(status.Engines[0].Lanes, "outbox") {
 			t.Fatalf("status %+v", status)
 		}
 		route := status.Routes[0]
