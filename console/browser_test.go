@@ -121,9 +121,9 @@ func TestAnOperatorRepairsAnOrderInChromium(t *testing.T) {
 
 	b.search("order-43")
 	b.sees("#waiting", "stuck")
+	b.sees(".diagram .bad", "reserve")
 	b.press("checkout")
 	b.sees("#error", "the warehouse is closed")
-	b.sees(".diagram .bad", "reserve")
 	b.press("Retry")
 	b.sees("h1", "Retry 1 transaction?")
 	b.press("Retry")

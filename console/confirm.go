@@ -75,7 +75,7 @@ func (v *visit) selection(ctx context.Context, o order) (lines []string, err err
 				return nil, err
 			}
 			for _, t := range found.Txns {
-				lines = append(lines, fmt.Sprintf("%s · %s · %s", t.Name, t.ID, t.State))
+				lines = append(lines, fmt.Sprintf("%s: %s · %s", t.State, t.Name, t.ID))
 			}
 			continue
 		}
@@ -84,7 +84,7 @@ func (v *visit) selection(ctx context.Context, o order) (lines []string, err err
 			return nil, err
 		}
 		for _, m := range found.Messages {
-			lines = append(lines, fmt.Sprintf("%s · %s · %s", m.Topic, label(m), m.State))
+			lines = append(lines, fmt.Sprintf("%s: %s · %s", m.State, m.Topic, label(m)))
 		}
 	}
 	if len(o.handles) == 0 {

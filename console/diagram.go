@@ -2,6 +2,7 @@ package console
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/surety-tx/surety"
 )
@@ -16,6 +17,7 @@ const (
 // diagram is a transaction's steps from left to right. Those that can run
 // together share a column.
 type diagram struct {
+	Txn                                surety.Txn
 	Width, Height, BoxWidth, BoxHeight int
 	Boxes                              []box
 	// Arrows are paths.
@@ -27,22 +29,47 @@ type box struct {
 	X, Y int
 }
 
-// draw relies on each step being listed after those that come before it.
-func draw(steps []surety.TxnStep) diagram {
-	d := diagram{BoxWidth: boxWidth, BoxHeight: boxHeight}
-	index, columns, rows, heights := map[string]int{}, make([]int, len(steps)), make([]int, len(steps)), map[int]int{}
-	tallest := 0
+// cell is a step's place. Its arrows keep to its row as far as the column last.
+type cell struct{ row, column, last int }
+
+func (c cell) beside(other cell) bool { return c.column <= other.last && other.column <= c.last }
+
+// arrange keeps each step out of the way of the others' arrows. It relies on a
+// step being listed after those that come before it.
+func arrange(steps []surety.TxnStep, index map[string]int) (cells []cell, rows int) {
+	cells = make([]cell, len(steps))
 	for i, step := range steps {
 		for _, name := range step.After {
-			columns[i] = max(columns[i], columns[index[name]]+1)
+			cells[i].column = max(cells[i].column, cells[index[name]].column+1)
 		}
-		index[step.Name], rows[i] = i, heights[columns[i]]
-		heights[columns[i]]++
-		tallest = max(tallest, heights[columns[i]])
+		cells[i].last = cells[i].column
+		for _, name := range step.After {
+			cells[index[name]].last = max(cells[index[name]].last, cells[i].column-1)
+		}
 	}
 	for i, step := range steps {
-		centring := (tallest - heights[columns[i]]) * (boxHeight + gapY) / 2
-		b := box{step, margin + columns[i]*(boxWidth+gapX), margin + centring + rows[i]*(boxHeight+gapY)}
+		if len(step.After) == 1 {
+			cells[i].row = cells[index[step.After[0]]].row
+		}
+		for slices.ContainsFunc(cells[:i], func(c cell) bool { return c.row == cells[i].row && c.beside(cells[i]) }) {
+			cells[i].row++
+		}
+		rows = max(rows, cells[i].row+1)
+	}
+	return cells, rows
+}
+
+func draw(t surety.Txn) diagram {
+	d, index := diagram{Txn: t, BoxWidth: boxWidth, BoxHeight: boxHeight}, map[string]int{}
+	for i, step := range t.Steps {
+		index[step.Name] = i
+	}
+	cells, rows := arrange(t.Steps, index)
+	for i, step := range t.Steps {
+		b := box{step, margin + cells[i].column*(boxWidth+gapX), margin + cells[i].row*(boxHeight+gapY)}
+		if !slices.ContainsFunc(cells, func(c cell) bool { return c != cells[i] && c.beside(cells[i]) }) {
+			b.Y = margin + (rows-1)*(boxHeight+gapY)/2
+		}
 		d.Boxes = append(d.Boxes, b)
 		d.Width, d.Height = max(d.Width, b.X+boxWidth+margin), max(d.Height, b.Y+boxHeight+margin)
 		for _, name := range step.After {

@@ -117,7 +117,9 @@ func (v *visit) download(ctx context.Context, w http.ResponseWriter) error {
 	return nil
 }
 
+const maxGrouped = 2000
+
 func (v *visit) dead(ctx context.Context) (page, error) {
-	causes, err := v.store.DeadCauses(ctx, surety.MessageFilter{Search: v.query.Get("search"), Quick: true})
+	causes, err := v.store.DeadCauses(ctx, surety.MessageFilter{Search: v.query.Get("search"), Limit: maxGrouped, Quick: true})
 	return page{Title: "Dead letters", Section: "dead", Data: causes}, err
 }

@@ -95,7 +95,7 @@ func TestATimelineMergesServicesAndLinksOnlyToItsOwn(t *testing.T) {
 	s.deadLetter("order-1", "{}")
 	other.Send(surety.Message{Key: "order-1", Topic: "stock.reserved", Payload: []byte("{}")})
 	s.open(console.Options{Others: []*surety.Store{other.Store()}})
-	s.get("?view=timeline&id=order-1", ">orders.bad</a>", "<span>stock.reserved</span>")
+	s.get("?view=timeline&id=order-1", ">orders.bad</a>", "<span>stock.reserved</span>", `class="tag">urn:uuid:`)
 }
 
 func TestALongPayloadIsCutAndDownloadsWhole(t *testing.T) {

@@ -58,6 +58,6 @@ func (v *visit) txn(ctx context.Context) (page, error) {
 		_, err := a.onTxns(v.store, ctx, surety.TxnAction{Filter: surety.TxnFilter{Handle: handle}, DryRun: true})
 		return err == nil
 	})
-	detail := txnDetail{t, draw(t.Steps), excerptOf(string(t.Data)), v.moments(events), offers}
+	detail := txnDetail{t, draw(t), excerptOf(string(t.Data)), v.moments(events), offers}
 	return page{Title: t.Name + " " + t.ID, Section: "txns", Live: !finished(t), Data: detail}, nil
 }

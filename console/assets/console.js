@@ -66,6 +66,7 @@ function replacePage(fresh) {
 /** @returns {Promise<void>} */
 async function refresh() {
   const wanted = () => all("#live input")[0].checked && !document.hidden && !getSelection()?.toString() && !all("#page :active").length;
+  const start = performance.now();
   if (wanted()) {
     const response = await fetch(location.href).catch(() => null);
     const html = response?.ok ? await response.text().catch(() => "") : "";
@@ -73,14 +74,18 @@ async function refresh() {
     all("#stale")[0].hidden = fresh !== null;
     if (fresh && wanted()) replacePage(fresh);
   }
-  keepLive();
+  // A database that is slow already gets a tenth of its time taken, at most.
+  keepLive(Math.max(refreshMilliseconds, 10 * (performance.now() - start)));
 }
 
-/** @returns {void} */
-function keepLive() {
+/**
+ * @param {number} delay
+ * @returns {void}
+ */
+function keepLive(delay) {
   const live = all("#page[data-live]").length > 0;
   all("#live")[0].hidden = !live;
-  if (live) setTimeout(refresh, refreshMilliseconds);
+  if (live) setTimeout(refresh, delay);
 }
 
-keepLive();
+keepLive(refreshMilliseconds);
