@@ -20,9 +20,11 @@ import (
 func (s *shop) crawl() map[string]string {
 	s.t.Helper()
 	links := regexp.MustCompile(`(?:href|src)="([^"#][^"]*)"`)
+	// These differ from others only in a filter.
+	alike := regexp.MustCompile(`span=|state=(pending|retrying|unrouted|delayed|handled|discarded|cancelled|open|running|comp)`)
 	pages := map[string]string{}
 	for queue := []string{"?view=overview"}; len(queue) > 0; queue = queue[1:] {
-		if _, seen := pages[queue[0]]; seen {
+		if _, seen := pages[queue[0]]; seen || alike.MatchString(queue[0]) {
 			continue
 		} else if !strings.HasPrefix(queue[0], "?") {
 			s.t.Fatalf("a page links to %q, which is outside the console", queue[0])
@@ -117,7 +119,7 @@ func TestABadAddressSaysWhatIsWrong(t *testing.T) {
 	}{
 		{"?view=layout", 404, "no such page"}, {"?view=messages&state=daed", 400, `did you mean "dead"`}, {"?view=txns&state=stuk", 400, `did you mean "stuck"`},
 		{"?view=messages&since=today", 400, "is not a time"}, {"?view=message&handle=m9", 404, "no such message"}, {"?view=message", 404, "no such message"},
-		{"?view=txn&handle=0", 400, "handle"}, {"?view=txn&handle=9", 404, "handle 9"}, {"?span=1y", 400, "24h"}, {"?topic=%zz", 400, "damaged"},
+		{"?view=txn&handle=0", 400, "handle"}, {"?view=txn&handle=t9", 404, "t9"}, {"?span=1y", 400, "24h"}, {"?topic=%zz", 400, "damaged"},
 		{"?view=timeline&id=%00%ff", 200, "Nothing stored"}, {"?view=txns&search=%00", 200, "No saga"},
 	} {
 		s.answer(request(http.MethodGet, c.query, ""), c.status, c.text)

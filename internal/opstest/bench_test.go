@@ -88,7 +88,7 @@ func views(b *testing.B, s *surety.Store) []view {
 		page(pages, "message", "?view=message&handle=m42", "p42"),
 		page(pages, "confirm", "?view=confirm&do=cancel&handle=m42", "Cancel 1 message"),
 		page(pages, "txns", "?view=txns", "order-42"),
-		page(pages, "txn", "?view=txn&handle=1", "order-42"),
+		page(pages, "txn", "?view=txn&handle=t1", "order-42"),
 	}
 	for _, filter := range strings.Fields("state= state=pending state=delayed state=blocked state=dead state=delivered search=order-42 topic=absent route=absent") {
 		all = append(all, page(pages, "list-"+filter, "?view=messages&"+filter, "<h1>Messages"))
