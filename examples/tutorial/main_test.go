@@ -63,7 +63,7 @@ func TestTheStepsGiveThePagesReports(t *testing.T) {
 	server.Signal(os.Interrupt)
 	dbtest.Must(t, server.Wait())
 
-	testenv.StartProcess(t, shop("serve"))
+	testenv.StartProcess(t, shop("serve")).WaitForOutput("refunded order-2")
 	const finished = "order-1: paid, 1 invoice, 1 reserved\norder-2: cancelled, 1 invoice, 0 reserved\n"
 	awaitReport(finished)
 
