@@ -122,6 +122,7 @@ func TestGORMDriver(t *testing.T) {
 		db := gormdb.New(orm)
 		checkDriver(t, db, func() (*gorm.DB, func(bool) error) {
 			tx := orm.Begin()
+			wantText(t, gormdb.New(tx).Migrate(t.Context()), "got a transaction")
 			return tx, func(commit bool) error {
 				return either(commit, func() error { return tx.Commit().Error }, func() error { return tx.Rollback().Error })
 			}

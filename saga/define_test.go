@@ -24,7 +24,7 @@ func TestInvalidDefinitionFailsWhenRegisteredAndNamesTheStep(t *testing.T) {
 		`step "a" (number 2): another step has its name`: {a, a},
 		`step "a" (number 1): it has no action`:          {saga.Remote[order]("a", nil, nil)},
 		`step "" (number 2): its name`:                   {a, {}},
-		`step "a" (number 1): it has a negative`:         {a.Timeout(-1)},
+		`step "a" (number 1): its timeout is negative`:   {a.Timeout(-1)},
 		`step "a" (number 1): the most attempts`:         {a.Retry(surety.RetryPolicy{MaxAttempts: -1})},
 		`step "b" (number 2): a point of no return`:      {saga.Parallel(a, b.PointOfNoReturn())},
 		`steps "a" and "b" run at the same time`:         {saga.Parallel(a.Writes("Payment"), saga.Sequence(b.Writes("Payment")))},

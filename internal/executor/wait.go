@@ -120,7 +120,7 @@ func explainWait(ctx context.Context, s *store.Store, key Key) error {
 	if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return ctx.Err()
 	}
-	look, cancel := context.WithTimeout(context.WithoutCancel(ctx), 200*time.Millisecond)
+	look, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	if t, err := Read(look, s, key); err == nil && !t.Finished() {
 		if attended, err := Attended(look, s); err == nil && !attended[t.Lane] {
