@@ -104,5 +104,6 @@ func (e *Engine) core() *core.Engine { return (*core.Engine)(e) }
 // flight, and returns nil. What did not finish is done again later.
 //
 // It outlives a database or destination that is down. It fails only if the
-// schema does not fit ([ErrNotMigrated], [ErrSchemaTooNew]) or it has run before.
+// schema does not fit ([ErrNotMigrated], [ErrSchemaTooNew]), the database's
+// settings would break a promise, or it has run before.
 func (e *Engine) Run(ctx context.Context) error { return e.core().Run(ctx) }

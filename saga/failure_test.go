@@ -170,7 +170,7 @@ func TestCancelRollsBackALocalPointOfNoReturnUnderWay(t *testing.T) {
 		<-g.entered
 		must(t, saga.Abort(t.Context(), s.Store(), d, "a", ""))
 		close(g.opened)
-		if o := s.wait(d, "a", surety.TxnCompensated, "cancelled"); o.Payment != "" {
+		if o := s.wait(d, "a", surety.TxnCompensated, "aborted"); o.Payment != "" {
 			t.Errorf("the step took effect: %+v", o)
 		}
 	})

@@ -50,7 +50,7 @@ func Start[S, T any](ctx context.Context, db *surety.DB[T], tx T, d *Definition[
 // exists, and then does what [Wait] does. If ctx ends, the saga goes on.
 func Run[S any](ctx context.Context, s *surety.Store, d *Definition[S], id string, state S) (Result[S], error) {
 	t, err := d.newTxn(id, state)
-	if err != nil {
+	if err = cmp.Or(err, d.usableOn(s)); err != nil {
 		return Result[S]{}, err
 	}
 	return resultOf[S](executor.Run(ctx, (*store.Store)(s), t))
@@ -59,7 +59,7 @@ func Run[S any](ctx context.Context, s *surety.Store, d *Definition[S], id strin
 // Wait returns once a saga is completed, compensated or stuck. The error is
 // about the waiting, not the saga: look at [Result.State].
 func Wait[S any](ctx context.Context, s *surety.Store, d *Definition[S], id string) (Result[S], error) {
-	if err := d.usable(); err != nil {
+	if err := d.usableOn(s); err != nil {
 		return Result[S]{}, err
 	}
 	return resultOf[S](executor.Wait(ctx, (*store.Store)(s), d.key(id)))
@@ -67,7 +67,7 @@ func Wait[S any](ctx context.Context, s *surety.Store, d *Definition[S], id stri
 
 // Get returns where a saga stands now, or [surety.ErrTxnNotFound].
 func Get[S any](ctx context.Context, s *surety.Store, d *Definition[S], id string) (Result[S], error) {
-	if err := d.usable(); err != nil {
+	if err := d.usableOn(s); err != nil {
 		return Result[S]{}, err
 	}
 	return resultOf[S](executor.Read(ctx, (*store.Store)(s), d.key(id)))
@@ -75,7 +75,7 @@ func Get[S any](ctx context.Context, s *surety.Store, d *Definition[S], id strin
 
 // Inspect returns a saga's steps and its log.
 func Inspect[S any](ctx context.Context, s *surety.Store, d *Definition[S], id string) (surety.Txn, error) {
-	if err := d.usable(); err != nil {
+	if err := d.usableOn(s); err != nil {
 		return surety.Txn{}, err
 	}
 	t, err := executor.Read(ctx, (*store.Store)(s), d.key(id))
@@ -89,7 +89,7 @@ func Inspect[S any](ctx context.Context, s *surety.Store, d *Definition[S], id s
 // returns nil, the saga will not complete. It is [surety.ErrTxnState] if the
 // saga has completed or is past its point of no return.
 func Abort[S any](ctx context.Context, s *surety.Store, d *Definition[S], id, reason string) error {
-	if err := d.usable(); err != nil {
+	if err := d.usableOn(s); err != nil {
 		return err
 	}
 	_, err := executor.Update(ctx, (*store.Store)(s), nil, d.key(id), func(t *executor.Txn) error {
@@ -127,6 +127,13 @@ func deliver[T any](ctx context.Context, db *surety.DB[T], tx T, key executor.Ke
 		_, err = executor.Update(ctx, inner.Store(), conn, key, func(t *executor.Txn) error { return t.Deliver(step, undo, signal) })
 	}
 	return err
+}
+
+func (d *Definition[S]) usableOn(s *surety.Store) error {
+	if s == nil {
+		return errors.New("the store is nil: pass db.Store()")
+	}
+	return d.usable()
 }
 
 func (d *Definition[S]) key(id string) executor.Key {

@@ -166,16 +166,6 @@ func TestEarlySignalIsKeptAndOnlyIfCommitted(t *testing.T) {
 	})
 }
 
-func TestSignalThatDoesNotDecodeIsDropped(t *testing.T) {
-	s := onSQLite(t)
-	d := s.define(await("shipped", time.Hour))
-	s.start(d, "a")
-	must(t, s.trySignal(d, "a", "shipped", 7))
-	s.logged(d, "a", "signal rejected")
-	must(t, s.trySignal(d, "a", "shipped", "good"))
-	s.wait(d, "a", surety.TxnCompleted, "")
-}
-
 func TestLocalStepCanSignalItsOwnSaga(t *testing.T) {
 	each(t, func(t *testing.T, s *shop) {
 		var d *definition

@@ -5,12 +5,17 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/surety-tx/surety/console"
+	"github.com/surety-tx/surety/internal/access"
 	"github.com/surety-tx/surety/internal/connect"
 	"github.com/surety-tx/surety/internal/demo"
 )
@@ -45,9 +50,34 @@ func demoCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return f.play(cmd, shop)
+		if !f.serve {
+			return play(cmd, shop)
+		}
+		return f.playAndServe(cmd, shop)
 	}
 	return cmd
+}
+
+func (f *demoFlags) playAndServe(cmd *cobra.Command, shop *demo.Shop) error {
+	pages, err := console.New(shop.Store(), console.Options{})
+	if err != nil {
+		return err
+	}
+	server, err := access.Listen(f.listen, access.Options{})
+	if errors.Is(err, access.ErrAddress) {
+		return usagef("the demo cannot listen on %q: give --listen a loopback address, such as 127.0.0.1:8080", f.listen)
+	} else if err != nil {
+		return err
+	}
+	defer server.Close()
+	if err := play(cmd, shop); err != nil {
+		return err
+	}
+	cmd.PrintErrf("\nThe console is at http://%s/ until Ctrl-C.\n", server.Addr())
+	group, ctx := errgroup.WithContext(cmd.Context())
+	group.Go(func() error { return server.Serve(ctx, pages, time.Second, slog.Default()) })
+	group.Go(func() error { return shop.Trade(ctx) })
+	return group.Wait()
 }
 
 func (f *demoFlags) open(cmd *cobra.Command, p *process) (shop *demo.Shop, err error) {
@@ -81,7 +111,7 @@ func (f *demoFlags) open(cmd *cobra.Command, p *process) (shop *demo.Shop, err e
 	return demo.Open(cmd.Context(), opts)
 }
 
-func (f *demoFlags) play(cmd *cobra.Command, shop *demo.Shop) error {
+func play(cmd *cobra.Command, shop *demo.Shop) error {
 	report, err := shop.Run(cmd.Context())
 	if errors.Is(err, context.Canceled) {
 		return errors.New("the demo was interrupted before its audit")

@@ -2,14 +2,19 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
+	"os/exec"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/surety-tx/surety"
 	"github.com/surety-tx/surety/internal/dbtest"
 	"github.com/surety-tx/surety/internal/demo"
+	"github.com/surety-tx/surety/internal/testenv"
 )
 
 func TestTheDemoPassesItsAuditAndLeavesOtherMessagesAlone(t *testing.T) {
@@ -38,4 +43,28 @@ func TestTheDemoFailsIfMessagesDoNotArrive(t *testing.T) {
 	if code != 1 || !strings.Contains(stderr, "messages missing: 5, not 0") || !strings.Contains(stdout, "422") {
 		t.Errorf("exit %d\n%s\n%s", code, stdout, stderr)
 	}
+}
+
+func TestTheDemoServesTroubleThatARetryMends(t *testing.T) {
+	t.Parallel()
+	database := testenv.SQLite(t)
+	p := testenv.StartProcess(t, exec.Command("surety", "demo", "--orders", "5", "--serve", "--listen", "127.0.0.1:0", "--database", database))
+	p.WaitForOutput("Trading on")
+	trouble := func(dead, stuck int) {
+		testenv.Eventually(t, fmt.Sprint(dead, " dead and ", stuck, " stuck"), func() bool {
+			status := statusOf(t, database)
+			return status.Outbox.Dead == dead && status.Transactions.Stuck == stuck
+		})
+	}
+	trouble(1, 1)
+	page, err := http.Get(regexp.MustCompile(`http://\S+`).FindString(p.Output()) + "?view=dead")
+	dbtest.Must(t, err)
+	defer page.Body.Close()
+	if body, _ := io.ReadAll(page.Body); !strings.Contains(string(body), "no tax number") {
+		t.Errorf("the console does not show the dead letter:\n%s", body)
+	}
+	succeed(t, "dead", "retry", "--all", "--database", database)
+	succeed(t, "txn", "retry", "--all", "--state", "stuck", "--database", database)
+	trouble(0, 0)
+	terminate(t, p)
 }

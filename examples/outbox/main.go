@@ -35,7 +35,7 @@ func main() {
 }
 
 func run(ctx context.Context, pool *pgxpool.Pool) error {
-	db := pgxdb.New(pool) // or sqldb.New(sqlDB, sqldb.MySQL), or gormdb.New(gormDB)
+	db := pgxdb.New(pool).With(surety.DBOptions{Source: "shop"}) // or sqldb.New, or gormdb.New
 	if err := db.Migrate(ctx); err != nil {
 		return err
 	}

@@ -1,15 +1,19 @@
 package connect
 
 import (
+	"context"
 	"database/sql"
 	"errors"
 	"net/url"
 	"path/filepath"
 	"testing"
 
+	"github.com/surety-tx/surety"
 	"github.com/surety-tx/surety/internal/adopt"
 	"github.com/surety-tx/surety/internal/dbtest"
 	"github.com/surety-tx/surety/internal/testenv"
+	"github.com/surety-tx/surety/transport"
+	"github.com/surety-tx/surety/transport/local"
 )
 
 func TestSettingsThatWouldBreakAPromiseAreRefused(t *testing.T) {
@@ -64,4 +68,19 @@ func postgresIn(t *testing.T, encoding string) string {
 	dbtest.Must(t, err)
 	u.Path = "/" + name
 	return u.String()
+}
+
+func TestBytesThatAreNotUTF8DoNotStopTheRelay(t *testing.T) {
+	t.Parallel()
+	db := dbtest.Open(t, postgresIn(t, "SQL_ASCII"))
+	db.Exec(`INSERT INTO surety_outbox (topic, ordering_key, headers, payload) VALUES ('t', E'\xe9', E'{"a":"\xe9"}', ''), ('t', NULL, NULL, E'\xe9')`)
+	arrived := make(chan string, 1)
+	dbtest.Run(t, dbtest.Engine(t, db.Store(), surety.EngineOptions{Routes: []surety.Route{{Transport: local.Func(func(_ context.Context, m transport.Message) error {
+		arrived <- string(m.Payload)
+		return nil
+	})}}}))
+	testenv.Eventually(t, "the message", func() bool { return len(arrived) > 0 })
+	if payload := <-arrived; payload != "\xe9" {
+		t.Errorf("the payload is %q", payload)
+	}
 }

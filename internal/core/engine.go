@@ -163,7 +163,7 @@ func (e *Engine) checkSchema(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	_, err := e.config.Store.Check(ctx)
-	if errors.Is(err, store.ErrNotMigrated) || errors.Is(err, store.ErrSchemaTooNew) {
+	if errors.Is(err, store.ErrNotMigrated) || errors.Is(err, store.ErrSchemaTooNew) || errors.Is(err, store.ErrSettings) {
 		return err
 	}
 	return nil

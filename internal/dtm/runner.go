@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"math"
 	"net/http"
 	"net/url"
 	"time"
@@ -60,7 +59,7 @@ func (*runner) Rules(t *executor.Txn, step int) executor.Rules {
 		rules.Retry.MaxAttempts = int(opts.RetryLimit) + 1
 	default:
 		// DTM's users count on this for steps that cannot be compensated.
-		rules.Retry.MaxAttempts = math.MaxInt
+		rules.Persist = true
 	}
 	return rules
 }

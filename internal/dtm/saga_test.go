@@ -170,6 +170,17 @@ func TestFailingCompensationIsStuckUntilAnOperatorRetries(t *testing.T) {
 	r.await("g", statusFailed)
 }
 
+func TestActionThatKeepsFailingShowsAsStuckAndIsStillTried(t *testing.T) {
+	r := newRig(t)
+	for answer, want := range map[int]string{200: statusSucceed, 409: statusFailed} {
+		r.service.on("/"+want, answering(404, ""))
+		r.post("submit", 425, r.steps("saga", want, "/a /undo", "/"+want+" /undo"), waiting)
+		r.await(want, executor.Stuck)
+		r.service.on("/"+want, answering(answer, ""))
+		r.await(want, want)
+	}
+}
+
 func TestCompensationOutlastsAnOutage(t *testing.T) {
 	r := newRig(t)
 	r.service.on("/undo", answering(503, ""))

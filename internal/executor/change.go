@@ -85,7 +85,7 @@ func (t *Txn) Complete(i int) error {
 }
 
 // Deliver keeps a signal for its step, or with undo a reply for the step's
-// compensation. The first one counts; one that is no longer wanted is dropped.
+// compensation. The first usable one counts; one that is no longer wanted is dropped.
 func (t *Txn) Deliver(step string, undo bool, signal Signal) error {
 	i := t.Index(step)
 	if i < 0 || (t.Steps[i].Type != Await && t.Steps[i].Type != Command) {
@@ -100,10 +100,18 @@ func (t *Txn) Deliver(step string, undo bool, signal Signal) error {
 	if len(signal.Payload) > MaxData {
 		return fmt.Errorf("%w: signal %q is %d bytes and the limit is %d: send a reference", ErrInvalid, step, len(signal.Payload), MaxData)
 	}
-	if s := &t.Steps[i]; !t.Finished() && s.Signal == nil && s.Phase != Done && s.Back == undo && t.Undoing == undo {
-		signal.Refusal = store.Clip(signal.Refusal, store.MaxError)
+	signal.Refusal = store.Clip(signal.Refusal, store.MaxError)
+	same := func(kept Signal) bool {
+		return kept.Refusal == signal.Refusal && slices.Equal(kept.Payload, signal.Payload)
+	}
+	switch s := &t.Steps[i]; {
+	case t.Finished() || s.Phase == Done || s.Back != undo || t.Undoing != undo:
+	case s.Signal == nil:
 		s.Signal = &signal
 		t.Note(Entry{Event: "signalled", Step: step})
+	case len(s.Later) < maxLater && !same(*s.Signal) && !slices.ContainsFunc(s.Later, same):
+		s.Later = append(slices.Clip(s.Later), signal)
+		t.Note(Entry{Event: "signalled again", Step: step})
 	}
 	return nil
 }
@@ -165,6 +173,9 @@ func (t *Txn) checkLimits() error {
 		}
 		if size += len(s.Spec); s.Signal != nil {
 			size += len(s.Signal.Payload)
+		}
+		for _, later := range s.Later {
+			size += len(later.Payload)
 		}
 	}
 	if size > maxProgress {

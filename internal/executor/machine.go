@@ -12,6 +12,9 @@ import (
 type Rules struct {
 	// Retry's zero fields take the engine's.
 	Retry retry.Policy
+	// Persist makes an action that has run out of attempts show as stuck and go
+	// on being tried, instead of turning back.
+	Persist bool
 	// Timeout bounds one call. The default is 30 seconds.
 	Timeout time.Duration
 	// Wait is how long the step sleeps, or waits for a signal or reply (0 for ever).
@@ -203,7 +206,7 @@ func (m *machine) back() {
 				if s.Phase != Done && s.Phase != Pending {
 					s.Phase = Failed
 				}
-				s.Over, s.Stuck, s.Signal, moved = true, false, nil, true
+				s.Over, s.Stuck, s.Signal, s.Later, moved = true, false, nil, nil, true
 			}
 		}
 	}
@@ -220,12 +223,18 @@ func (m *machine) wait(i int) (done bool) {
 	if s.Phase == Pending && (s.Type == Sleep || s.Type == Await) {
 		m.beginWait(i, "waiting")
 	}
+	if s.Phase == Waiting && s.Signal == nil && len(s.Later) > 0 {
+		s.Signal, s.Later = &s.Later[0], s.Later[1:]
+	}
 	switch {
 	case s.Phase != Waiting:
 	case s.Signal != nil && s.Signal.Refusal != "":
 		reason := s.Signal.Refusal
 		s.Signal, s.Sent, s.Doubt = nil, false, false
-		m.refuse(i, reason)
+		if m.refuse(i, reason); s.Type == Await && s.Phase == Retrying {
+			s.Phase, s.Due, s.Until = Waiting, 0, 0 // only another signal can be its next try
+			return m.wait(i)
+		}
 	case s.Signal != nil:
 		s.Phase, s.Stuck = Retrying, false
 	case s.Type == Sleep && m.now >= s.Until:

@@ -47,7 +47,11 @@ func (m *machine) apply(r *result) {
 		if !s.Stuck || retry.Noteworthy(s.Attempts) {
 			m.Note(Entry{Event: "failed", Step: s.Name, Detail: reason})
 		}
-		if outcome == spoiled || s.Attempts >= m.rules(i).Retry.MaxAttempts {
+		switch rules := m.rules(i); {
+		case outcome == failed && s.Attempts < rules.Retry.MaxAttempts:
+		case outcome == failed && rules.Persist:
+			s.Stuck = true
+		default:
 			m.giveUp(i)
 		}
 	case outage, heldBack:
@@ -67,7 +71,7 @@ func (m *machine) apply(r *result) {
 
 func (m *machine) succeed(i int) {
 	s := &m.Steps[i]
-	s.Phase, s.Over = Done, s.Back
+	s.Phase, s.Over, s.Later = Done, s.Back, nil
 	s.Doubt, s.Stuck, s.Sent, s.Signal, s.Error, s.Due, s.Until = false, false, false, nil, "", 0, 0
 	m.Note(Entry{Event: s.Status(), Step: s.Name})
 	if s.Pivot && !m.Undoing {
@@ -101,7 +105,7 @@ func (m *machine) retryAfter(i int, wait time.Duration) {
 func (m *machine) giveUp(i int) {
 	switch s := &m.Steps[i]; {
 	case !s.Back && !m.noReturn():
-		s.Phase, s.Due = Failed, 0
+		s.Phase, s.Due, s.Stuck = Failed, 0, false
 		m.turnBack(s.trouble(), "")
 	case s.Back && !m.TwoPhase && s.Phase != Waiting:
 		s.Stuck, s.Phase, s.Due = true, Failed, 0

@@ -17,6 +17,7 @@ const (
 	// maxProgress keeps a row within one packet of every database, with room
 	// for each step's error.
 	maxProgress = 2 << 20
+	maxLater    = 8
 )
 
 // Errors that the root package exports.
@@ -129,6 +130,8 @@ type Step struct {
 	Due    int64   `json:"due,omitempty"`
 	Until  int64   `json:"until,omitempty"`
 	Signal *Signal `json:"signal,omitempty"`
+	// Later came while Signal was kept, and count only if it is of no use.
+	Later []Signal `json:"later,omitempty"`
 }
 
 // Signal is what a step waits for: a signal, or a command's reply.

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/surety-tx/surety/transport"
 )
@@ -37,7 +38,7 @@ func Wire(row *Row, body Body, source string) (transport.Message, error) {
 		return m, nil
 	}
 	var headers map[string]*string
-	if err := json.Unmarshal([]byte(body.Headers), &headers); err != nil {
+	if err := json.Unmarshal([]byte(body.Headers), &headers); err != nil || !utf8.ValidString(body.Headers) {
 		return m, errBadHeaders
 	}
 	m.Headers = make(map[string]string, len(headers))
@@ -54,7 +55,7 @@ func Wire(row *Row, body Body, source string) (transport.Message, error) {
 	return m, nil
 }
 
-var errBadHeaders = errors.New(`headers must be a JSON object whose values are all strings, such as {"count":"3"}: discard the message and write it again`)
+var errBadHeaders = errors.New(`headers must be a JSON object in UTF-8 whose values are all strings, such as {"count":"3"}: discard the message and write it again`)
 
 // envelope is the stored form of a received message, less its payload. Others'
 // attributes obey none of our limits and need not be text, so they are bytes.

@@ -13,7 +13,8 @@ func Nearest(name string, known []string) string {
 	// Two edits cover a swapped pair of letters; longer names may be further off.
 	nearest, least := "", min(max(2, len(name)/3), len(name)-1)+1
 	for _, candidate := range known {
-		if distance := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate)); distance < least {
+		distance := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate))
+		if distance < least || distance == least && nearest != "" && len(candidate) == len(name) && len(nearest) != len(name) {
 			nearest, least = candidate, distance
 		}
 	}

@@ -49,7 +49,7 @@ func TestOperatorSeesWhatIsInDoubtAndCannotReverseADecision(t *testing.T) {
 			}
 		}
 		if n, err := s.AbortTxns(ctx, surety.TxnAction{All: true}); n.Changed != 0 || err != nil {
-			t.Errorf("aborting all changed %d, %v", n, err)
+			t.Errorf("aborting all changed %v, %v", n, err)
 		}
 
 		banks.Log.Inner().Advance(time.Hour)

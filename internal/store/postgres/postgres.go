@@ -29,7 +29,7 @@ func Dialect() *store.Dialect {
 			// Clamped, because 'infinity' is a timestamp and no number.
 			"not_before": `CASE WHEN not_before IS NOT NULL THEN
 				(LEAST(GREATEST(date_part('epoch', not_before), 0), 253402300799) * 1000000)::bigint END`,
-			"body":        `COALESCE(payload_bytes, convert_to(payload, 'UTF8'))`,
+			"body":        `COALESCE(payload_bytes, convert_to(payload, getdatabaseencoding()))`,
 			"row_id":      `COALESCE(NULLIF(id, ''), enqueued_at || '-' || seq)`,
 			"row_topic":   "topic",
 			"row_key":     `NULLIF(ordering_key, '')`,
