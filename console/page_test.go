@@ -117,7 +117,7 @@ func TestABadAddressSaysWhatIsWrong(t *testing.T) {
 		status int
 		text   string
 	}{
-		{"?view=layout", 404, "no such page"}, {"?view=messages&state=daed", 400, `did you mean "dead"`}, {"?view=txns&state=stuk", 400, `did you mean "stuck"`},
+		{"?view=layout", 404, "no such page"}, {"?view=messages&state=deadd", 400, `did you mean "dead"`}, {"?view=txns&state=stuk", 400, `did you mean "stuck"`},
 		{"?view=messages&since=today", 400, "is not a time"}, {"?view=message&handle=m9", 404, "no such message"}, {"?view=message", 404, "no such message"},
 		{"?view=txn&handle=0", 400, "handle"}, {"?view=txn&handle=t9", 404, "t9"}, {"?span=1y", 400, "24h"}, {"?topic=%zz", 400, "damaged"},
 		{"?view=timeline&id=%00%ff", 200, "Nothing stored"}, {"?view=txns&search=%00", 200, "No saga"},

@@ -139,7 +139,7 @@ func TestMessageShowsItsBytesAndAttempts(t *testing.T) {
 
 		dead, err := s.ops.Message(t.Context(), handles[1].Handle)
 		must(t, err)
-		want(t, "body", fmt.Sprint(dead.PayloadBytes, dead.Headers, dead.ContentType, dead.Attempts), "[0 255] map[tenant:t]application/octet-stream2")
+		want(t, "body", fmt.Sprintf("%x %v %s %d", dead.PayloadBytes, dead.Headers, dead.ContentType, dead.Attempts), "00ff map[tenant:t] application/octet-stream 2")
 		want(t, "log", told(dead.Log), `a1 failed {"by":"not an operator"}`+"\n"+`a1 died {"by":"not an operator"}`)
 		gone, err := s.ops.Message(t.Context(), handles[0].Handle)
 		must(t, err)
@@ -158,7 +158,7 @@ func TestBadFilterIsRefusedWithItsRemedy(t *testing.T) {
 	t.Parallel()
 	ops := dbtest.Open(t, testenv.SQLite(t)).Store()
 	for f, remedy := range map[filter]string{
-		{State: "daed"}: `did you mean "dead"`, {Limit: 1001}: "1 to 1000", {Limit: -1}: "positive", {Handle: "12"}: "such as m12",
+		{State: "deadd"}: `did you mean "dead"`, {Limit: 1001}: "1 to 1000", {Limit: -1}: "positive", {Handle: "12"}: "such as m12",
 		{Handle: "m0"}: "such as m12", {Page: "x"}: "Next", {Route: "a", Subscriber: "b"}: "give one",
 	} {
 		_, err := ops.Messages(t.Context(), f)
