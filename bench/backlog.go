@@ -32,9 +32,12 @@ func (b backlog) seed(t *trial) seed {
 				return err
 			}
 		}
-		return fill(ctx, pool, t.scaled(b.count), b.keys, "order-", false)
+		return errors.Join(fill(ctx, pool, t.scaled(b.count), b.keys, "order-", false), age(ctx, pool))
 	}}
 }
+
+// age does what autovacuum does to a backlog that has waited a while.
+func age(ctx context.Context, pool *pgxpool.Pool) error { return execAll(ctx, pool, `VACUUM ANALYZE`) }
 
 // fill writes the rows that Enqueue would, ids in order of time included.
 func fill(ctx context.Context, pool *pgxpool.Pool, count, keys int, keyPrefix string, delayed bool) error {

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -33,8 +32,8 @@ type seed struct {
 	write func(context.Context, *pgxpool.Pool) error
 }
 
-// postgres returns a fresh copy of the seed, which is written only once. The
-// copy is vacuumed and checkpointed, as a backlog is that has waited a while.
+// postgres returns a fresh copy of the seed, which is written only once.
+// Copying makes a checkpoint.
 func (t *trial) postgres(ctx context.Context, s seed) (*pgxpool.Pool, error) {
 	var exists bool
 	if err := t.admin.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_database WHERE datname = $1)`, s.name).Scan(&exists); err != nil {
@@ -59,7 +58,7 @@ func (t *trial) sow(ctx context.Context, s seed) error {
 	if err != nil {
 		return err
 	}
-	err = errors.Join(s.write(ctx, pool), execAll(ctx, pool, `VACUUM ANALYZE`))
+	err = s.write(ctx, pool)
 	if pool.Close(); err != nil {
 		return err
 	}

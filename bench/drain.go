@@ -110,7 +110,7 @@ func drainPeer(lib library, b backlog) runner {
 			for from := 0; from < count && err == nil; from += 1000 {
 				err = box.inTx(ctx, func(ctx context.Context, tx pgx.Tx) error { return box.enqueue(ctx, tx, from, min(from+1000, count)) })
 			}
-			return err
+			return errors.Join(err, age(ctx, pool))
 		}})
 		if err != nil {
 			return err

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -39,17 +40,17 @@ func (t *trial) measure(ctx context.Context, count int, work func() error) error
 	if err != nil {
 		return err
 	}
-	start := time.Now()
+	start, cpu := time.Now(), ownCPU()
 	if err := work(); err != nil {
 		return err
 	}
-	elapsed := time.Since(start)
+	elapsed, cpu := time.Since(start), ownCPU()-cpu
 	after, err := t.totals(ctx)
 	n := float64(count)
 	t.sample = report.Sample{
 		Value: n / elapsed.Seconds(), PeakMB: after.PeakMB, RoundTrips: (after.RoundTrips - before.RoundTrips) / n,
 		Commits: (after.Commits - before.Commits) / n, WALBytes: (after.WALBytes - before.WALBytes) / n,
-		ClientCPU: (after.ClientCPU - before.ClientCPU) / n, ServerCPU: (after.ServerCPU - before.ServerCPU) / n,
+		ClientCPU: float64(cpu.Microseconds()) / n, ServerCPU: (after.ServerCPU - before.ServerCPU) / n,
 	}
 	return err
 }
@@ -66,7 +67,7 @@ func (t *trial) totals(ctx context.Context) (s report.Sample, err error) {
 	if err != nil {
 		return s, err
 	}
-	s = report.Sample{PeakMB: kB * 1024 / 1e6, RoundTrips: float64(t.roundTrips.Load()), ClientCPU: cpuMicros(os.Getpid())}
+	s = report.Sample{PeakMB: kB * 1024 / 1e6, RoundTrips: float64(t.roundTrips.Load())}
 	if server, ok := t.Servers[t.database]; ok {
 		s.ServerCPU = cpuMicros(server.PID)
 	}
@@ -76,6 +77,12 @@ func (t *trial) totals(ctx context.Context) (s report.Sample, err error) {
 	err = t.admin.QueryRow(ctx, `SELECT pg_snapshot_xmax(pg_current_snapshot())::text::float8, (pg_current_wal_insert_lsn() - '0/0')::float8`).
 		Scan(&s.Commits, &s.WALBytes)
 	return s, err
+}
+
+func ownCPU() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails only for wrong arguments
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 // cpuMicros is the time of a process and of its children, living or dead.

@@ -46,7 +46,7 @@ func rows() []row {
 			{"River", placeOrders(riverQueue), against("Bare INSERT")},
 		}},
 		{"sagas", "Three-step sagas, 64 at once", "Sagas a second", postgres, true, []contender{
-			{"Surety", sagas{count: 8000}.run, against("DBOS")},
+			{"Surety", sagas{count: 15_000}.run, against("DBOS")},
 			{"Surety, started in a transaction", sagas{count: 5000, inTx: true}.run, against("DBOS")},
 			{"DBOS", workflows(1500, false), nil},
 			{"Surety, local steps", sagas{count: 2000, local: true}.run, against("DBOS, transaction steps")},

@@ -17,8 +17,10 @@ const (
 	firstOpenTimeout = 2 * time.Second
 	openTimeout      = time.Minute
 	closeTimeout     = 5 * time.Second
-	// gatherPause lets deliveries gather for one look at the gates.
-	gatherPause = 2 * time.Millisecond
+	// While the handlers have plenty waiting, deliveries gather for one look at
+	// the gates, for up to maxGatherPauses.
+	gatherPause     = 2 * time.Millisecond
+	maxGatherPauses = 12
 )
 
 // consumers are all of an engine's.
@@ -136,16 +138,21 @@ func (s *session) run(ctx, stop context.Context, stream transport.Stream) error 
 }
 
 func (s *session) waitForRoom(ctx context.Context) bool {
-	for ctx.Err() == nil {
+	for pauses := 0; ctx.Err() == nil; {
 		s.mu.Lock()
 		full, busy := s.heldBytes > maxHeldBytes, s.running > 4*s.Concurrency
 		s.mu.Unlock()
-		if !full {
-			return !busy || retry.Sleep(ctx, gatherPause)
-		}
-		select {
-		case <-s.room:
-		case <-ctx.Done():
+		switch {
+		case full:
+			select {
+			case <-s.room:
+			case <-ctx.Done():
+			}
+		case busy && pauses < maxGatherPauses:
+			pauses++
+			retry.Sleep(ctx, gatherPause)
+		default:
+			return true
 		}
 	}
 	return false

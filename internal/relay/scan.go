@@ -35,6 +35,8 @@ type scan struct {
 	top int64
 	// census stands in for a floor that cannot follow.
 	census census
+	// buffer is kept from read to read: the window copies what it admits.
+	buffer []store.Row
 
 	next, last, lastActive, observed, swept time.Time
 }
@@ -105,6 +107,7 @@ func (p *pump) readOutbox(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	defer clear(rows) // lets go of the payloads
 	gated, err := p.gatedGroups(ctx, rows)
 	if err != nil {
 		return err
@@ -134,8 +137,8 @@ func (p *pump) nextRows(ctx context.Context, start time.Time, limit int) ([]stor
 	}
 	var except []int64
 	p.locked(func() { except = p.window.heldAbove(floor) })
-	rows, err := p.Store.Scan(ctx, p.active, floor, except, limit)
-	switch {
+	rows, err := p.Store.Scan(ctx, s.buffer, p.active, floor, except, limit)
+	switch s.buffer = rows[:0]; {
 	case err != nil:
 		return nil, err
 	case counted:

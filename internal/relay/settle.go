@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/surety-tx/surety/internal/retry"
@@ -113,14 +114,36 @@ func (p *pump) finishDelivered(ctx context.Context) {
 			p.window.delivered = nil
 		})
 		for rt, items := range byRoute {
-			for len(items) > 0 {
-				n := fitting(items, func(it *item) int { return it.Size })
-				if !p.finish(ctx, rt, items[:n]) {
-					return
-				}
-				items = items[n:]
+			var finishing sync.WaitGroup
+			for _, share := range inShares(items) {
+				finishing.Go(func() { p.finishAll(ctx, rt, share) })
 			}
+			finishing.Wait()
 		}
+	}
+}
+
+// inShares splits a large batch for two connections, since writing the history
+// takes one longer than the rest of the relay takes to keep it busy. It splits
+// by partition, so that a key's history stays in order.
+func inShares(items []*item) [][]*item {
+	if len(items) < readBatch {
+		return [][]*item{items}
+	}
+	shares := make([][]*item, 2)
+	for _, it := range items {
+		shares[it.Part%2] = append(shares[it.Part%2], it)
+	}
+	return shares
+}
+
+func (p *pump) finishAll(ctx context.Context, rt *route, items []*item) {
+	for len(items) > 0 {
+		n := fitting(items, func(it *item) int { return it.Size })
+		if !p.finish(ctx, rt, items[:n]) {
+			return
+		}
+		items = items[n:]
 	}
 }
 

@@ -61,7 +61,7 @@ func (s *Store) Unsent(ctx context.Context) ([]Unsent, error) {
 	if err != nil {
 		return nil, err
 	}
-	rows, err := s.Scan(ctx, s.AllParts(), 0, nil, math.MaxInt32)
+	rows, err := s.Scan(ctx, nil, s.AllParts(), 0, nil, math.MaxInt32)
 	unsent := make([]Unsent, len(rows))
 	for i := 0; err == nil && i < len(rows); i++ {
 		var body Body

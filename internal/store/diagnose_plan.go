@@ -22,7 +22,7 @@ func (s *Store) TableScans(ctx context.Context, large int) (scans []TableScan, e
 		name string
 		run  func() (any, error)
 	}{
-		{"reading the outbox", func() (any, error) { return e.Scan(ctx, all, 0, nil, 1000) }},
+		{"reading the outbox", func() (any, error) { return e.Scan(ctx, nil, all, 0, nil, 1000) }},
 		{"loading large messages", func() (any, error) { return e.Load(ctx, []int64{1}) }},
 		{"looking for due messages", func() (any, error) { return e.Look(ctx, Outbox, all, []string{"default"}, 1e9) }},
 		{"reading due messages", func() (any, error) { return e.Due(ctx, Outbox, all, "default", 1000, false) }},

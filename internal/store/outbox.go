@@ -7,15 +7,15 @@ import (
 	"strings"
 )
 
-// Scan reads the oldest outbox rows of the partitions that are above floor and
-// not among except. The floor must come from a [Horizon] or a [Store.Census].
-func (s *Store) Scan(ctx context.Context, parts Parts, floor int64, except []int64, limit int) ([]Row, error) {
+// Scan appends to all the oldest outbox rows of the partitions that are above
+// floor and not among except. The floor must come from a [Horizon] or a
+// [Store.Census].
+func (s *Store) Scan(ctx context.Context, all []Row, parts Parts, floor int64, except []int64, limit int) ([]Row, error) {
 	template := `SELECT ` + outboxColumns + ` FROM {outbox} WHERE seq > ?1 AND ` + s.inParts("{part}", parts)
 	if len(except) > 0 {
 		template += ` AND seq + 0 NOT IN ?3` // + 0 spares the planner thousands of ranges
 	}
 	var (
-		all     []Row
 		row     Row
 		delayed bool
 	)

@@ -108,7 +108,7 @@ func (s *Store) firstOfEach(lane string, groups []Group, columns string, depth i
 // Gated returns those of the groups, and of their keys' unrouted groups, that
 // have parked rows. It may name more groups of the same keys.
 func (s *Store) Gated(ctx context.Context, lane string, groups []Group) (map[Group]bool, error) {
-	gated, keys := map[Group]bool{}, map[string]bool{}
+	gated, found, keys := map[Group]bool{}, map[string]bool{}, map[string]bool{}
 	for _, g := range groups {
 		keys[g.Gate] = true
 	}
@@ -116,21 +116,28 @@ func (s *Store) Gated(ctx context.Context, lane string, groups []Group) (map[Gro
 	note := func(rows Rows) error {
 		var g Group
 		err := rows.Scan(&g.Gate, &g.Route)
-		gated[g] = true
+		gated[g], found[g.Gate] = true, true
 		seen++
 		return err
 	}
-	// Mostly these keys have few parked rows, and reading them all is cheapest.
+	// Mostly these keys have few parked rows, or none. This look finds a key's
+	// first route, which is "" if it is unrouted, unless it reaches the limit.
 	limit := 2*len(keys) + 1
-	err := s.query(ctx, nil, `SELECT gate, route FROM {parked} {by_gate} WHERE lane = ? AND gate IN ? ORDER BY gate ?`,
-		[]any{Replan{}, lane, slices.Collect(maps.Keys(keys)), s.limit(limit)}, note)
-	if err != nil || seen < limit {
-		return gated, err
+	template := `SELECT gate, route FROM {parked} {by_gate} WHERE lane = ?1 AND gate IN ?2 ORDER BY gate, route ?3`
+	if s.dialect.Numbered {
+		// For that order PostgreSQL would walk every parked row of the lane.
+		template = `SELECT p.* FROM unnest(?2) AS g (k), LATERAL (SELECT gate, route FROM {parked} WHERE lane = ?1 AND gate = g.k ORDER BY route LIMIT 1) p`
+	}
+	if err := s.query(ctx, nil, template, []any{Replan{}, lane, slices.Collect(maps.Keys(keys)), s.limit(limit)}, note); err != nil {
+		return nil, err
 	}
 	unknown := map[Group]bool{}
 	for _, g := range groups {
-		if !gated[g] {
-			unknown[g], unknown[Group{Gate: g.Gate}] = true, true
+		if !gated[g] && (found[g.Gate] || seen == limit) {
+			unknown[g] = true
+		}
+		if !found[g.Gate] && seen == limit {
+			unknown[Group{Gate: g.Gate}] = true
 		}
 	}
 	return gated, s.firstOfEach(lane, slices.Collect(maps.Keys(unknown)), `gate, route`, 1, func(template string, args []any) error {

@@ -175,6 +175,11 @@ func (s *Store) SaveTxns(ctx context.Context, writes []TxnWrite) ([]bool, error)
 	return saved, err
 }
 
+// grownTable is how many rows the table must have had before a plan for it is
+// kept. Planning costs as much as writing twenty rows, but a plan made for a
+// small table scans it. It never shrinks, since vacuum does not truncate it.
+const grownTable = 4096
+
 func (s *Store) saveTxnsAtOnce(ctx context.Context, seqs []int64, write func(int64) TxnWrite) ([]int64, error) {
 	var revs, tokens, dues []int64
 	var states []string
@@ -186,6 +191,10 @@ func (s *Store) saveTxnsAtOnce(ctx context.Context, seqs []int64, write func(int
 		data.add(w.NewData)
 		log.add(w.Log)
 	}
+	args := []any{Replan{}, progress.bytes, data.bytes, seqs, revs, tokens, dues, states, progress.spans, data.spans, log.spans, log.bytes}
+	if seqs[0] > grownTable {
+		args = args[1:]
+	}
 	return column[int64](ctx, s, nil, `
 		WITH saved AS (
 			UPDATE {txn} t SET rev = t.rev + 1, updated_at = {now}, state = u.state, due_at = NULLIF(u.due_at, 0),
@@ -195,8 +204,7 @@ func (s *Store) saveTxnsAtOnce(ctx context.Context, seqs []int64, write func(int
 				AND t.seq = u.seq AND t.rev = u.rev AND (u.token = 0 OR u.token = `+txnToken+`)
 			RETURNING t.seq, t.rev, `+unpack("log")+` AS entries),
 		logged AS (INSERT INTO {txn_log} (txn, rev, at, entries) SELECT seq, rev, {now}, entries FROM saved WHERE entries <> '')
-		SELECT seq FROM saved`,
-		Replan{}, progress.bytes, data.bytes, seqs, revs, tokens, dues, states, progress.spans, data.spans, log.spans, log.bytes)
+		SELECT seq FROM saved`, args...)
 }
 
 func (s *Store) saveTxnsInTurn(ctx context.Context, seqs []int64, write func(int64) TxnWrite) (done []int64, err error) {

@@ -22,9 +22,7 @@ func Wire(row *Row, body Body, source string) (transport.Message, error) {
 	m := transport.Message{
 		Source: cmp.Or(row.Source, source), ID: row.ID, Topic: row.Topic, Type: cmp.Or(row.Type, row.Topic),
 		Key: row.Key, CorrelationID: row.CorrelationID, Time: Time(row.EnqueuedAt),
-		ContentType: "application/json", Payload: body.Payload,
-		// The time tells two rows apart whose sequence was restored or reset.
-		SendID: source + "/" + strconv.FormatInt(row.Seq, 36) + "/" + strconv.FormatInt(row.EnqueuedAt, 36),
+		ContentType: "application/json", Payload: body.Payload, SendID: sendID(row, source),
 	}
 	if row.Binary {
 		m.ContentType = "application/octet-stream"
@@ -53,6 +51,13 @@ func Wire(row *Row, body Body, source string) (transport.Message, error) {
 		}
 	}
 	return m, nil
+}
+
+// sendID has the time, to tell two rows apart whose sequence was restored or reset.
+func sendID(row *Row, source string) string {
+	id := append(make([]byte, 0, 128), source...)
+	id = strconv.AppendInt(append(id, '/'), row.Seq, 36)
+	return string(strconv.AppendInt(append(id, '/'), row.EnqueuedAt, 36))
 }
 
 var errBadHeaders = errors.New(`headers must be a JSON object in UTF-8 whose values are all strings, such as {"count":"3"}: discard the message and write it again`)
