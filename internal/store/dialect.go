@@ -38,6 +38,8 @@ type Dialect struct {
 	// DeleteFrom is a DELETE whose condition finds its rows by primary key, and
 	// that waits for no other row. nonKey is any column outside that key.
 	DeleteFrom func(table, nonKey, where string) string
+	// Keys gives ordering keys as a table with the column k, byte for byte.
+	Keys func(keys []string) (table string, args []any)
 
 	// Numbered means $1 placeholders, and arrays as parameters.
 	Numbered bool

@@ -81,9 +81,8 @@ func (s *Store) Chains(ctx context.Context, lane string, groups []Group, depth i
 // firstOfEach makes the queries for each group's first rows. Each group costs
 // one descent of the index, however long it is.
 func (s *Store) firstOfEach(lane string, groups []Group, columns string, depth int, run func(template string, args []any) error) error {
-	// As a range, the route keeps PostgreSQL from walking the primary key for order.
 	first := func(gate, route string) string {
-		return fmt.Sprintf(`SELECT %s FROM {parked} {by_gate} WHERE lane = ?1 AND gate = %s AND route BETWEEN %s AND %[3]s ORDER BY route, seq LIMIT %d`, columns, gate, route, depth)
+		return fmt.Sprintf(`SELECT %s FROM {parked} {by_gate} WHERE lane = ?1 AND gate = %s AND %s ORDER BY route, seq LIMIT %d`, columns, gate, s.onRoute(route), depth)
 	}
 	if s.dialect.Numbered && len(groups) > 0 {
 		gates, routes := make([]string, len(groups)), make([]string, len(groups))
@@ -105,57 +104,81 @@ func (s *Store) firstOfEach(lane string, groups []Group, columns string, depth i
 	return nil
 }
 
-// Gated returns those of the groups, and of their keys' unrouted groups, that
-// have parked rows. It may name more groups of the same keys.
-func (s *Store) Gated(ctx context.Context, lane string, groups []Group) (map[Group]bool, error) {
-	gated, found, keys := map[Group]bool{}, map[string]bool{}, map[string]bool{}
-	for _, g := range groups {
-		keys[g.Gate] = true
-	}
-	seen := 0
-	note := func(rows Rows) error {
-		var g Group
-		err := rows.Scan(&g.Gate, &g.Route)
-		gated[g], found[g.Gate] = true, true
-		seen++
-		return err
-	}
-	// Mostly these keys have few parked rows, or none. This look finds a key's
-	// first route, which is "" if it is unrouted, unless it reaches the limit.
-	limit := 2*len(keys) + 1
-	template := `SELECT gate, route FROM {parked} {by_gate} WHERE lane = ?1 AND gate IN ?2 ORDER BY gate, route ?3`
+// onRoute is the condition on a row's route. As a range it keeps PostgreSQL from
+// walking the primary key for order, but makes MariaDB sort the whole group.
+func (s *Store) onRoute(route string) string {
 	if s.dialect.Numbered {
-		// For that order PostgreSQL would walk every parked row of the lane.
-		template = `SELECT p.* FROM unnest(?2) AS g (k), LATERAL (SELECT gate, route FROM {parked} WHERE lane = ?1 AND gate = g.k ORDER BY route LIMIT 1) p`
+		return `route BETWEEN ` + route + ` AND ` + route
 	}
-	if err := s.query(ctx, nil, template, []any{Replan{}, lane, slices.Collect(maps.Keys(keys)), s.limit(limit)}, note); err != nil {
+	return `route = ` + route
+}
+
+// Gated returns those of the groups, and of their keys' unrouted groups, that
+// have parked rows.
+func (s *Store) Gated(ctx context.Context, lane string, groups []Group) (map[Group]bool, error) {
+	keys := make([]string, len(groups))
+	for i, g := range groups {
+		keys[i] = g.Gate
+	}
+	parked, err := s.parkedKeys(ctx, lane, keys, "")
+	if err != nil {
 		return nil, err
 	}
-	unknown := map[Group]bool{}
+	suspects := map[Group]bool{}
 	for _, g := range groups {
-		if !gated[g] && (found[g.Gate] || seen == limit) {
-			unknown[g] = true
-		}
-		if !found[g.Gate] && seen == limit {
-			unknown[Group{Gate: g.Gate}] = true
+		if parked[g.Gate] {
+			suspects[g], suspects[Group{Gate: g.Gate}] = true, true
 		}
 	}
-	return gated, s.firstOfEach(lane, slices.Collect(maps.Keys(unknown)), `gate, route`, 1, func(template string, args []any) error {
-		return s.query(ctx, nil, template, args, note)
-	})
+	gated := map[Group]bool{}
+	return gated, s.eachFirst(ctx, lane, slices.Collect(maps.Keys(suspects)), func(g Group, _ int64) { gated[g] = true })
 }
 
 // FirstUnrouted returns, for those of the keys that have one, the first row
 // that has no route here. Nothing after it may be sent.
 func (s *Store) FirstUnrouted(ctx context.Context, keys []string) (map[string]int64, error) {
+	parked, err := s.parkedKeys(ctx, Outbox, keys, ` AND `+s.onRoute(`''`))
+	if err != nil {
+		return nil, err
+	}
+	var groups []Group
+	for key := range parked {
+		groups = append(groups, Group{Gate: key})
+	}
 	first := map[string]int64{}
-	err := s.query(ctx, nil, `SELECT gate, MIN(seq) FROM {parked} {by_gate} WHERE lane = ? AND gate IN ? AND route = '' GROUP BY gate`,
-		[]any{Replan{}, Outbox, keys}, func(rows Rows) error {
-			var key string
+	return first, s.eachFirst(ctx, Outbox, groups, func(g Group, seq int64) { first[g.Gate] = seq })
+}
+
+// parkedKeys returns those of the keys that have a parked row which meets the
+// condition, at one descent of the index for each. Given a list of keys instead,
+// planners walk every parked row of the lane.
+func (s *Store) parkedKeys(ctx context.Context, lane string, keys []string, condition string) (map[string]bool, error) {
+	if len(keys) == 0 {
+		return nil, nil
+	}
+	if s.dialect.Numbered {
+		condition += ` ORDER BY route` // which only the index gives cheaply
+	}
+	table, args := s.dialect.Keys(slices.Compact(slices.Sorted(slices.Values(keys))))
+	found, err := column[string](ctx, s, nil,
+		`SELECT k FROM `+table+` WHERE (SELECT 1 FROM {parked} {by_gate} WHERE lane = ? AND gate = k`+condition+` LIMIT 1) IS NOT NULL`,
+		slices.Concat([]any{Replan{}}, args, []any{lane})...)
+	parked := make(map[string]bool, len(found))
+	for _, key := range found {
+		parked[key] = true
+	}
+	return parked, err
+}
+
+// eachFirst calls fn with the first row of each group that has one.
+func (s *Store) eachFirst(ctx context.Context, lane string, groups []Group, fn func(g Group, seq int64)) error {
+	return s.firstOfEach(lane, groups, `gate, route, seq`, 1, func(template string, args []any) error {
+		return s.query(ctx, nil, template, args, func(rows Rows) error {
+			var g Group
 			var seq int64
-			err := rows.Scan(&key, &seq)
-			first[key] = seq
+			err := rows.Scan(&g.Gate, &g.Route, &seq)
+			fn(g, seq)
 			return err
 		})
-	return first, err
+	})
 }

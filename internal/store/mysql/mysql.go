@@ -4,10 +4,12 @@ package mysql
 import (
 	"context"
 	"embed"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/surety-tx/surety/internal/store"
@@ -49,6 +51,7 @@ func Dialect() *store.Dialect {
 		},
 		Timestamp:  func(micros string) string { return `TIMESTAMPADD(MICROSECOND, ` + micros + `, '1970-01-01 00:00:00')` },
 		DeleteFrom: deleteFrom,
+		Keys:       keyTable,
 		Begin: func(idle time.Duration) []string {
 			return []string{
 				limitIdle(idle),
@@ -71,6 +74,16 @@ func Dialect() *store.Dialect {
 // index, hint or no hint, and then waits for every uncommitted row.
 func deleteFrom(table, nonKey, where string) string {
 	return fmt.Sprintf("DELETE %s FROM %[1]s FORCE INDEX (PRIMARY) WHERE %s AND %s <=> %[3]s", table, where, nonKey)
+}
+
+// keyTable passes the keys in hexadecimal, since JSON cannot hold every byte.
+func keyTable(keys []string) (table string, args []any) {
+	quoted := make([]string, len(keys))
+	for i, key := range keys {
+		quoted[i] = `"` + hex.EncodeToString([]byte(key)) + `"`
+	}
+	return `(SELECT UNHEX(h) AS k FROM JSON_TABLE(CONVERT(? USING utf8mb4), '$[*]' COLUMNS (h VARCHAR(510) PATH '$')) j) g`,
+		[]any{"[" + strings.Join(quoted, ",") + "]"}
 }
 
 // limitIdle is undone by AfterTx. MySQL has no timeout for an idle transaction,

@@ -50,6 +50,7 @@ func Dialect() *store.Dialect {
 		},
 		Timestamp:         func(micros string) string { return `to_timestamp(0) + ` + micros + ` * interval '1 microsecond'` },
 		DeleteFrom:        store.PlainDelete,
+		Keys:              func(keys []string) (string, []any) { return `unnest(?) AS g (k)`, []any{keys} },
 		Numbered:          true,
 		DataModifyingWith: true,
 		Begin: func(idle time.Duration) []string {

@@ -51,6 +51,7 @@ func Dialect() *store.Dialect {
 			return `strftime('%Y-%m-%d %H:%M:%f', (` + micros + ` + 999) / 1000 / 1000.0, 'unixepoch')`
 		},
 		DeleteFrom:   store.PlainDelete,
+		Keys:         keyTable,
 		SingleWriter: true,
 		Begin:        func(time.Duration) []string { return []string{waitForLocks, "BEGIN IMMEDIATE"} },
 		// A write takes the lock, as BEGIN IMMEDIATE would. A transaction that
@@ -76,4 +77,11 @@ func migrating(ctx context.Context, session store.Session, _ string, apply func(
 	}
 	_, err := session.Exec(ctx, "COMMIT")
 	return err
+}
+
+func keyTable(keys []string) (table string, args []any) {
+	for _, key := range keys {
+		args = append(args, key)
+	}
+	return `(SELECT column1 AS k FROM (VALUES (?)` + strings.Repeat(", (?)", len(keys)-1) + `))`, args
 }
