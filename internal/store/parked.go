@@ -82,7 +82,13 @@ func (s *Store) Chains(ctx context.Context, lane string, groups []Group, depth i
 // one descent of the index, however long it is.
 func (s *Store) firstOfEach(lane string, groups []Group, columns string, depth int, run func(template string, args []any) error) error {
 	first := func(gate, route string) string {
-		return fmt.Sprintf(`SELECT %s FROM {parked} {by_gate} WHERE lane = ?1 AND gate = %s AND %s ORDER BY route, seq LIMIT %d`, columns, gate, s.onRoute(route), depth)
+		// As a range, the route keeps PostgreSQL from walking the primary key for
+		// order. It would make MariaDB sort the whole group.
+		inOrder := `route = ` + route + ` ORDER BY seq`
+		if s.dialect.Numbered {
+			inOrder = `route BETWEEN ` + route + ` AND ` + route + ` ORDER BY route, seq`
+		}
+		return fmt.Sprintf(`SELECT %s FROM {parked} {by_gate} WHERE lane = ?1 AND gate = %s AND %s LIMIT %d`, columns, gate, inOrder, depth)
 	}
 	if s.dialect.Numbered && len(groups) > 0 {
 		gates, routes := make([]string, len(groups)), make([]string, len(groups))
@@ -102,15 +108,6 @@ func (s *Store) firstOfEach(lane string, groups []Group, columns string, depth i
 		}
 	}
 	return nil
-}
-
-// onRoute is the condition on a row's route. As a range it keeps PostgreSQL from
-// walking the primary key for order, but makes MariaDB sort the whole group.
-func (s *Store) onRoute(route string) string {
-	if s.dialect.Numbered {
-		return `route BETWEEN ` + route + ` AND ` + route
-	}
-	return `route = ` + route
 }
 
 // Gated returns those of the groups, and of their keys' unrouted groups, that
@@ -137,7 +134,7 @@ func (s *Store) Gated(ctx context.Context, lane string, groups []Group) (map[Gro
 // FirstUnrouted returns, for those of the keys that have one, the first row
 // that has no route here. Nothing after it may be sent.
 func (s *Store) FirstUnrouted(ctx context.Context, keys []string) (map[string]int64, error) {
-	parked, err := s.parkedKeys(ctx, Outbox, keys, ` AND `+s.onRoute(`''`))
+	parked, err := s.parkedKeys(ctx, Outbox, keys, ` AND route BETWEEN '' AND ''`)
 	if err != nil {
 		return nil, err
 	}
