@@ -29,6 +29,8 @@ type cluster struct {
 	sites          []*site
 	destinations   []*destination
 	webhook        *webhook
+	// calm is when the last fault had worn off.
+	calm time.Time
 }
 
 // site is a database and the processes whose engines run on it.
@@ -42,6 +44,8 @@ type site struct {
 	server    *testenv.Server
 	links     []*link
 	processes []*process
+	// lostBeforeCalm counts the times that they had lost their leases by then.
+	lostBeforeCalm int
 }
 
 type destination struct {

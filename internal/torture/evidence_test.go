@@ -3,6 +3,7 @@
 package torture
 
 import (
+	"bytes"
 	"encoding/json"
 	"os/exec"
 	"strings"
@@ -15,7 +16,7 @@ import (
 // evidence reads the business tables with plain SQL, and asks the command line
 // what is unfinished. It reads none of Surety's tables.
 func (c *cluster) evidence() check.Evidence {
-	e := check.Evidence{Received: c.webhook.log(), Calm: *faults == 0}
+	e := check.Evidence{Received: c.webhook.log(), Calm: map[string]time.Time{}}
 	for _, s := range c.sites {
 		e.Sent = append(e.Sent, rows(c, s, `SELECT id, destination, okey, digest, n, at, delay FROM sent`, func(r *check.Sent) []any {
 			r.Source = s.name
@@ -33,6 +34,10 @@ func (c *cluster) evidence() check.Evidence {
 		e.Answers = append(e.Answers, rows(c, s, `SELECT txn, committed FROM answers`, func(r *check.Answer) []any {
 			return []any{&r.Txn, &r.Committed}
 		})...)
+		// A machine that is too busy to renew a lease is a fault too.
+		if s.leasesLost() == s.lostBeforeCalm {
+			e.Calm[s.name] = c.calm
+		}
 		e.Prepared = append(e.Prepared, c.prepared(s)...)
 		e.Messages = append(e.Messages, c.list(s, "dead", "pending", "retrying", "blocked", "dead")...)
 		e.Txns = append(e.Txns, c.list(s, "txn", "open", "running", "compensating", "stuck")...)
@@ -41,6 +46,13 @@ func (c *cluster) evidence() check.Evidence {
 		e.Sent[i].Poison = strings.HasPrefix(s.ID, plan.Poison)
 	}
 	return e
+}
+
+func (s *site) leasesLost() (n int) {
+	for _, p := range s.processes {
+		n += bytes.Count(p.output(), []byte("lost the leases"))
+	}
+	return n
 }
 
 func (c *cluster) prepared(s *site) []string {

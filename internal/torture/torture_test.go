@@ -13,13 +13,14 @@ import (
 	"time"
 
 	"github.com/surety-tx/surety/internal/torture/check"
+	"github.com/surety-tx/surety/internal/torture/plan"
 )
 
 var (
 	seed      = flag.Uint64("seed", 1, "the seed of the schedule of faults; 0 draws one")
 	faults    = flag.Int("faults", 30, "how many faults to inject")
 	every     = flag.Duration("every", 400*time.Millisecond, "the mean time between two faults")
-	duration  = flag.Duration("for", 0, "the least time that the workload runs")
+	calm      = flag.Duration("calm", 3*time.Second, "how long the workload runs on after the faults, when nothing may be sent twice")
 	databases = flag.String("databases", "postgres,sqlite", "the sites; XA needs one that is not sqlite")
 	brokers   = flag.String("brokers", "nats,redis", "the destinations besides the webhook")
 	lease     = flag.Duration("lease", 1500*time.Millisecond, "the engines' lease")
@@ -50,17 +51,32 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 		go func() { watched <- c.watch(t.Context(), *soak) }()
 	}
 	struck := c.inject(deal(deck, *faults, *seed))
-	time.Sleep(time.Until(start.Add(max(*duration, *soak))))
+	time.Sleep(time.Until(start.Add(*soak)))
 	t.Logf("in %s:\n%s", time.Since(start).Round(time.Second), struck)
 	if watched != nil {
 		(<-watched).judge(t)
 	}
 
+	c.endInCalm()
 	c.stopWorkload()
 	c.awaitRest()
 	// What is judged cannot change any more.
 	c.stopProcesses()
 	report(t, check.Judge(c.evidence()), c.destinations)
+}
+
+// endInCalm freezes each site's relay past its lease, and then lets the workload
+// run with no fault. A relay that was not fenced off would now send what the
+// others send too.
+func (c *cluster) endInCalm() {
+	time.Sleep(*lease) // for one that was just started to take its share
+	each(c.sites, func(s *site) { s.processes[0].pause(2 * *lease) })
+	time.Sleep(*lease + plan.SendTimeout)
+	for _, s := range c.sites {
+		s.lostBeforeCalm = s.leasesLost()
+	}
+	c.calm = time.Now()
+	time.Sleep(*calm)
 }
 
 // awaitRest waits until nothing is wrong, or what is wrong has stopped mending.

@@ -20,8 +20,8 @@ type Evidence struct {
 	Messages, Txns []Standing
 	// Prepared are the XA branches that the servers list.
 	Prepared []string
-	// Calm says that no fault was injected.
-	Calm bool
+	// Calm says since when a source has had no fault, if that is known.
+	Calm map[string]time.Time
 }
 
 // Webhook is the one destination with no inbox, so that its log shows repeats.

@@ -54,7 +54,7 @@ func TestEachHarmToAMessageIsSeen(t *testing.T) {
 		"lost":                 {"P2", func(e *Evidence) { e.Received = e.Received[:2] }},
 		"dead letter vanished": {"P2", func(e *Evidence) { e.Messages = e.Messages[1:] }},
 		"dead with no reason":  {"P2", func(e *Evidence) { e.Messages[0].Error = "" }},
-		"repeat with no fault": {"P2", func(e *Evidence) { e.Calm = true }},
+		"repeat with no fault": {"P2", func(e *Evidence) { e.Calm = map[string]time.Time{"": noon.Add(-1)} }},
 		"overtaken":            {"P3", func(e *Evidence) { slices.Reverse(e.Received) }},
 		"passed a dead letter": {"P3", func(e *Evidence) {
 			e.Received = append(e.Received, Received{ID: "behind", Destination: "nats", Key: "p"})

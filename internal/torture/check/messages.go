@@ -44,8 +44,13 @@ func (v *Verdict) arrivals(e Evidence, sent map[string]Sent) (arrived map[string
 			continue
 		}
 		v.intact(s, r)
+		since, calm := e.Calm[s.Source]
+		calm = calm && s.At.After(since) && r.Destination == Webhook
 		switch {
 		case !arrived[r.ID]:
+			if calm {
+				v.Seen["messages that met no fault"]++
+			}
 			v.Seen["messages by way of "+r.Destination]++
 			if s.Key != "" && s.Number != last[s.line()]+1 {
 				v.broke("P3", "out of order by way of "+r.Destination, "key %q of %s: number %d came after %d, at %s",
@@ -54,7 +59,7 @@ func (v *Verdict) arrivals(e Evidence, sent map[string]Sent) (arrived map[string
 			arrived[r.ID], last[s.line()] = true, max(s.Number, last[s.line()])
 		case r.Destination != Webhook:
 			v.broke("P4", "took effect twice", "%q by way of %s", r.ID, r.Destination)
-		case e.Calm:
+		case calm:
 			v.broke("P2", "delivered twice with no fault", "%q of %s", r.ID, r.Source)
 		default:
 			v.Seen["repeats at the webhook"]++
