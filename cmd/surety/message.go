@@ -63,7 +63,7 @@ func deadShowCommand() *cobra.Command {
 			}
 		}
 		if filter.Handle == "" && filter.State != "" {
-			return fmt.Errorf("no %s message has the ID %q: pass --state %s to look in every state", filter.State, filter.ID, anyState)
+			return fmt.Errorf("no %s message has the ID %q: pass --state %s to look in every state, or --handle for a handle", filter.State, filter.ID, anyState)
 		} else if filter.Handle == "" {
 			return fmt.Errorf("%w: nothing stored matches %q", surety.ErrMessageNotFound, filter.ID)
 		}

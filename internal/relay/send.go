@@ -143,7 +143,11 @@ func (p *pump) logOutcomes(b batch, outcomes []transport.Outcome, wasDown bool) 
 		i := slices.IndexFunc(outcomes, func(o transport.Outcome) bool { return o.Status != transport.Confirmed })
 		if now := time.Now(); i >= 0 && now.Sub(rt.warned) > time.Second {
 			rt.warned = now
-			p.Logger.Warn("a send failed", "lane", p.Lane, "route", rt.Name, "id", b.items[i].ID, "outcome", outcomes[i].Status, "error", reason(outcomes[i]))
+			log, what := p.Logger.With("route", rt.Name), "a send failed"
+			if p.Lane != store.Outbox {
+				log, what = p.Logger.With("subscriber", store.Subscriber(p.Lane), "topic", rt.Name), "a handler failed"
+			}
+			log.Warn(what, "id", b.items[i].ID, "outcome", outcomes[i].Status, "error", reason(outcomes[i]))
 		}
 	}
 }
