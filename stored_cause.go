@@ -29,7 +29,8 @@ type DeadCause struct {
 // DeadCauses is dead letters in groups, the largest first.
 type DeadCauses struct {
 	Causes []DeadCause `json:"causes"`
-	// Capped means that only the newest 10,000 were looked at.
+	// Capped means that only the newest were looked at: as many as the filter's
+	// Limit, and at most 10,000.
 	Capped bool `json:"capped,omitempty"`
 }
 
@@ -43,7 +44,7 @@ func (s *Store) DeadCauses(ctx context.Context, filter MessageFilter) (DeadCause
 		return DeadCauses{}, err
 	}
 	causes, index := []DeadCause{}, map[[3]string]int{}
-	err = w.run(ctx, maxGrouped, func(listed *store.Listed) {
+	err = w.run(ctx, min(cmp.Or(filter.Limit, maxGrouped), maxGrouped), func(listed *store.Listed) {
 		m := publicMessage(listed)
 		key := [3]string{causeOf(m.Error), m.Route, m.Subscriber}
 		i, known := index[key]

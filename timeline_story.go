@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/surety-tx/surety/internal/executor"
 	"github.com/surety-tx/surety/internal/store"
@@ -189,7 +190,32 @@ func (all stories) tell(ctx context.Context, id string, t *Timeline) error {
 	for _, th := range threads {
 		t.Events = append(t.Events, th.events...)
 	}
+	t.Events = afterTheirHandlers(t.Events)
 	return nil
+}
+
+// afterTheirHandlers moves a transaction's events behind a handling at the same
+// moment in the same service, which is what started or signalled it.
+func afterTheirHandlers(events []TimelineEvent) []TimelineEvent {
+	type moment struct {
+		source string
+		at     time.Time
+	}
+	handled := map[moment]bool{}
+	for _, e := range events {
+		if e.Event == "handled" {
+			handled[moment{e.Source, e.At}] = true
+		}
+	}
+	ordered, caused := []TimelineEvent{}, []TimelineEvent{}
+	for _, e := range events {
+		if e.Kind != "message" && handled[moment{e.Source, e.At}] {
+			caused = append(caused, e)
+		} else {
+			ordered = append(ordered, e)
+		}
+	}
+	return append(ordered, caused...)
 }
 
 // addReceipts adds the inbox's rows, which are the only trace of a message that

@@ -37,6 +37,7 @@ func selectMessages(cmd *cobra.Command, state surety.MessageState) *messageFlags
 	filterFlag(cmd, &f.CorrelationID, "correlation-id", "only messages with this correlation `ID`")
 	filterFlag(cmd, &f.Route, "route", "only messages on the route with this `NAME`")
 	filterFlag(cmd, &f.Subscriber, "subscriber", "only messages received by the subscriber with this `NAME`")
+	filterFlag(cmd, &f.Cause, "cause", "only messages whose error has this `CAUSE`, as the console groups them")
 	cmd.Flags().Func("since", "only messages enqueued at or after this `TIME`: 2026-01-31T09:00:00Z, or an age such as 2h", setTime(&f.Since))
 	cmd.Flags().Func("until", "only messages enqueued before this `TIME`", setTime(&f.Until))
 	cmd.Flags().Var(&m.state, "state", "only messages in this `STATE`: "+m.state.Type())

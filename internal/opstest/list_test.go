@@ -238,3 +238,15 @@ func TestActivityEstimatesALargeHistory(t *testing.T) {
 		t.Errorf("estimated %v: %d delivered and %d failed, want about 42,000 and 14,000", activity.Estimated, delivered, failed)
 	}
 }
+
+func TestCausesStopAtTheLimitAndSaySo(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dbtest.Open(t, testenv.SQLite(t)))
+	s.refuse("no", "a1", "b1", "c1")
+	s.send("a1", "b1", "c1")
+	s.relay()
+	s.reach(surety.Backlog{Dead: 3})
+	found, err := s.ops.DeadCauses(t.Context(), filter{Limit: 2})
+	must(t, err)
+	want(t, "grouped and capped", fmt.Sprint(found.Causes[0].Count, found.Capped), "2 true")
+}
