@@ -124,7 +124,7 @@ func (p *pump) readOutbox(ctx context.Context) error {
 
 func (p *pump) nextRows(ctx context.Context, start time.Time, limit int) ([]store.Row, error) {
 	s := &p.scan
-	if s.census.wanted {
+	if s.census.wanted && s.horizon.Safe < s.top { // the horizon may have caught up since
 		seqs, err := p.Store.Census(ctx, p.active, s.floor, censusSize)
 		if err != nil {
 			return nil, err

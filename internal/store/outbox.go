@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -15,12 +16,18 @@ func (s *Store) Scan(ctx context.Context, all []Row, parts Parts, floor int64, e
 	if len(except) > 0 {
 		template += ` AND seq + 0 NOT IN ?3` // + 0 spares the planner thousands of ranges
 	}
+	template += ` ORDER BY seq ?2`
+	if s.dialect.Numbered {
+		// The outer limit keeps the plan's cost under that at which PostgreSQL
+		// compiles it, which would slow every read of a backlog of millions.
+		template = `SELECT * FROM (` + template + `) batch ORDER BY seq LIMIT ` + strconv.Itoa(limit)
+	}
 	var (
 		row     Row
 		delayed bool
 	)
 	fields := row.commonFields(&delayed)
-	err := s.query(ctx, nil, template+` ORDER BY seq ?2`, []any{Replan{}, floor, s.limit(limit), except}, func(rows Rows) error {
+	err := s.query(ctx, nil, template, []any{Replan{}, floor, s.limit(limit), except}, func(rows Rows) error {
 		err := rows.Scan(fields...)
 		if row.State = ""; delayed {
 			row.State = Delayed
