@@ -101,6 +101,6 @@ func release(ctx context.Context, tx core.Tx, err error) {
 	if err != nil {
 		tx.Abandon()
 	} else {
-		tx.Rollback(ctx) // of the driver's transaction, which is empty by now
+		_ = tx.Rollback(ctx) // of the driver's transaction, which is empty by now
 	}
 }
