@@ -87,7 +87,7 @@ func Remote[S any](name string, try, confirm, cancel func(ctx context.Context, c
 // others end the calls that they are in, and all are cancelled.
 func Parallel[S any](branches ...Branch[S]) Branch[S] {
 	if len(branches) == 0 {
-		return Branch[S]{mistake: errors.New("Parallel is empty: give it a branch")} //nolint:staticcheck // a function's name
+		return Branch[S]{mistake: errors.New("Parallel is empty: give it a branch")}
 	}
 	return Branch[S]{group: slices.Clone(branches)}
 }

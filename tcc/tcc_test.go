@@ -225,7 +225,7 @@ func TestBadInputIsRefusedBeforeAnyTry(t *testing.T) {
 		"its DB is nil":           tcc.Define("book", 1, tcc.Local[int64, any](nil, "a", nil, nil, nil)),
 		"Parallel is empty":       tcc.Define("book", 1, tcc.Parallel[int64]()),
 		"has settings":            tcc.Define("book", 1, tcc.Parallel(a).Timeout(time.Second)),
-		"timeout is negative":        tcc.Define("book", 1, a.Timeout(-1)),
+		"timeout is negative":     tcc.Define("book", 1, a.Timeout(-1)),
 		"if its caller dies":      tcc.Define("book", 1, a).Timeout(0),
 		"not an HTTP URL":         tcc.Define("book", 1, tcc.HTTP[int64]("a", "ftp://me:secret@127.0.0.1", tcc.HTTPOptions{})),
 	} {

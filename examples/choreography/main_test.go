@@ -15,7 +15,7 @@ import (
 	"github.com/surety-tx/surety/internal/testenv"
 )
 
-var orders = flag.Int("n", 100, "how many orders TestBooksAddUpThoughEachServiceIsKilled places")
+var orders = flag.Int("checkouts", 100, "how many orders TestBooksAddUpThoughEachServiceIsKilled places")
 
 // The test binary stands in for the program, which saves linking it.
 func TestMain(m *testing.M) {

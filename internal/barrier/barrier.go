@@ -32,7 +32,7 @@ type Barrier[T any] struct {
 }
 
 func (b *Barrier[T]) start(key string) store.Barrier {
-	return store.Barrier{Subscriber: b.Name, Source: b.Words.Action, ID: key}
+	return store.Barrier{Subscriber: b.Name, Source: b.Action, ID: key}
 }
 
 func (b *Barrier[T]) end(key string) store.Barrier {

@@ -15,8 +15,6 @@ import (
 	"github.com/surety-tx/surety/saga"
 )
 
-type remoteFunc = func(context.Context, saga.Call, *string) error
-
 func succeed(context.Context, saga.Call, *string) error { return nil }
 
 func serve(t *testing.T, db *dbtest.DB, d *saga.Definition[string]) {
@@ -84,7 +82,7 @@ func TestSignalTakesOneMiBAndASagaKeepsTwo(t *testing.T) {
 func TestSagaAtEveryLimitAtOnceIsCompensated(t *testing.T) {
 	each(t, func(ctx context.Context, t *testing.T, db *dbtest.DB) {
 		var undone sync.Map
-		var fail, undo remoteFunc = func(context.Context, saga.Call, *string) error {
+		fail, undo := func(context.Context, saga.Call, *string) error {
 			return fmt.Errorf("%s%w", strings.Repeat("\x01", 4*kib+1), surety.ErrPermanent)
 		}, func(_ context.Context, call saga.Call, _ *string) error {
 			undone.Store(call.Step, true)

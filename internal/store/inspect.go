@@ -211,10 +211,10 @@ func (f *MessageFilter) history() []selection {
 // or 0 if the window left none out.
 func (s *Store) ListMessages(ctx context.Context, shelf Shelf, f MessageFilter, before int64, limit int) (found []Listed, floor int64, err error) {
 	var parts []selection
-	switch {
-	case shelf == HistoryShelf:
+	switch shelf {
+	case HistoryShelf:
 		parts = f.history()
-	case shelf == OutboundShelf:
+	case OutboundShelf:
 		parts = append(f.outbox(), s.parkedSelections(&f, shelf)...)
 	default:
 		parts = s.parkedSelections(&f, shelf)
