@@ -169,7 +169,7 @@ func (s Step[S]) Writes(fields ...string) Step[S] {
 }
 
 // PointOfNoReturn makes the step's success final. After it the saga cannot be
-// cancelled or time out, and a step that fails is tried until it succeeds; the
+// aborted or time out, and a step that fails is tried until it succeeds; the
 // saga shows as stuck once that step has refused or run out of attempts.
 //
 // If the step itself has no compensation, the same holds while its outcome is

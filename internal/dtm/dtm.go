@@ -52,7 +52,7 @@ type Options struct {
 	Allow []string
 	// WaitLimit is how long wait_result waits. The default is 30 seconds.
 	WaitLimit time.Duration
-	// room stands in for laneRoom in tests.
+	// room stands in for executor.MaxRunning in tests.
 	room int
 }
 
@@ -74,7 +74,7 @@ func New(engine *core.Engine, opts Options) (*Coordinator, error) {
 		return nil, err
 	}
 	config := engine.Config()
-	r := newRunner(allowed, config.Retry, cmp.Or(opts.room, laneRoom))
+	r := newRunner(allowed, config.Retry, cmp.Or(opts.room, executor.MaxRunning))
 	if err := executor.Of(engine).Register(lane, r); err != nil {
 		return nil, err
 	}

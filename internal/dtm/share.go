@@ -3,8 +3,6 @@ package dtm
 import "sync"
 
 const (
-	// laneRoom is how many transactions the executor has in a call at once.
-	laneRoom = 1024
 	// leastShare is what a host may always have.
 	leastShare = 8
 )

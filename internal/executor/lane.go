@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// maxRunning bounds the transactions of one lane that are in memory.
-	maxRunning = 1024
+	// MaxRunning bounds the transactions of one lane that are in memory.
+	MaxRunning = 1024
 	fetchRows  = 256
 	// A lane that is busy pauses after a read, by fetchPause for each transaction
 	// running, so that its reads are few and full.
@@ -45,7 +45,7 @@ func (l *lane) share() (share store.TxnShare, room int) {
 	return store.TxnShare{Lane: l.name, Parts: l.parts, Except: slices.Collect(maps.Keys(l.running))}, l.room()
 }
 
-func (l *lane) room() int { return maxRunning - len(l.running) - len(l.reserved) }
+func (l *lane) room() int { return MaxRunning - len(l.running) - len(l.reserved) }
 
 func (l *lane) holds(part int) bool {
 	l.mu.Lock()
@@ -69,7 +69,7 @@ func (l *lane) hold(parts store.Parts, launch func(*Txn, bool)) (busy store.Part
 func (l *lane) reserve(key Key) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.reserved[key] || l.room() <= maxRunning/2 {
+	if l.reserved[key] || l.room() <= MaxRunning/2 {
 		return false
 	}
 	l.reserved[key] = true
