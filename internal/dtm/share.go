@@ -2,10 +2,8 @@ package dtm
 
 import "sync"
 
-const (
-	// leastShare is what a host may always have.
-	leastShare = 8
-)
+// leastShare is what a host may always have.
+const leastShare = 8
 
 // shares keeps services that hang from filling the lane, which all of the
 // coordinator's transactions have in common.
