@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	chartWidth, barsFrom, barsWidth = 720, 210, 430
+	chartWidth, barsFrom, barsWidth = 720, 230, 410
 	lineHeight                      = 22
 )
 

@@ -26,7 +26,7 @@ func TestChartHasABarForEachContender(t *testing.T) {
 			Width string `xml:"width,attr"`
 		} `xml:"rect"`
 	}
-	if err := xml.Unmarshal([]byte(report.Chart([]report.Row{row})), &svg); err != nil || len(svg.Rects) != 4 || svg.Rects[1].Width != "2.1" {
+	if err := xml.Unmarshal([]byte(report.Chart([]report.Row{row})), &svg); err != nil || len(svg.Rects) != 4 || svg.Rects[1].Width != "2.0" {
 		t.Errorf("got %+v, %v", svg, err)
 	}
 }
