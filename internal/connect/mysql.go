@@ -36,6 +36,9 @@ func mysqlConfig(u *endpoint.URL) (*mysql.Config, error) {
 		return nil, u.Errorf("it names no database: write mysql://USER:PASSWORD@HOST:PORT/NAME")
 	}
 	_, query, _ := strings.Cut(u.Target(), "?")
+	if strings.Contains("&"+query, "&strict=") { // the driver would panic
+		return nil, u.Errorf("the driver no longer has the parameter strict: remove it, or set sql_mode")
+	}
 	// The driver takes the last slash for the start of the database's name.
 	config, err := mysql.ParseDSN("/?parseTime=true&" + strings.ReplaceAll(query, "/", "%2F"))
 	if err != nil {

@@ -44,6 +44,9 @@ func postgresConfig(url string, opts Options) (*pgxpool.Config, error) {
 		// The driver's error quotes the URL, and hides a password only if it finds it.
 		return nil, errors.New("it is malformed, or names a file that cannot be read: write postgres://USER:PASSWORD@HOST:PORT/NAME, percent-encode the password, and check parameters such as sslmode and sslrootcert")
 	}
+	if config.HealthCheckPeriod <= 0 { // the pool would panic
+		return nil, errors.New("its pool_health_check_period is not positive: use one such as 1m")
+	}
 	conn := config.ConnConfig
 	if !strings.Contains(rest, "default_query_exec_mode=") {
 		// Named statements are session state, which a transaction pooler does not keep.

@@ -45,7 +45,7 @@ func StartProcess(t testing.TB, cmd *exec.Cmd) *Process {
 		output := p.Output()
 		if at := strings.Index(output, "WARNING: DATA RACE"); at >= 0 {
 			t.Errorf("%s has a data race:\n%s", cmd, output[at:min(len(output), at+shown)])
-		} else if t.Failed() {
+		} else if t.Failed() && output != "" {
 			t.Logf("output of %s:\n%s", cmd, output[max(0, len(output)-shown):])
 		}
 	})
