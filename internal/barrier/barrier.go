@@ -47,7 +47,11 @@ func (b *Barrier[T]) InTx(ctx context.Context, key string, fn func(context.Conte
 	case key == "":
 		return fmt.Errorf("%w: the idempotency key is empty: pass on Call.Key", retry.ErrPermanent)
 	}
-	return b.DB.InTxRetrying(ctx, fn)
+	err := b.DB.InTxRetrying(ctx, fn)
+	if b.DB.Store().IsUnwritable(err) && !errors.Is(err, retry.ErrPermanent) {
+		return fmt.Errorf("%w: %w", retry.ErrUnavailable, err)
+	}
+	return err
 }
 
 // Do runs the action, or else repeats the answer that the key has had. A

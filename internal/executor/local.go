@@ -53,7 +53,7 @@ func (r *run) stepLocal(ctx context.Context, call Call) (transition, error) {
 		res = nil
 	case r.store.IsConflict(err):
 		res.outcome, res.after = outage, storePause(outages+1)
-	case res.outcome == failed && (!called || wasDown || (lost && outages < freeLosses)):
+	case res.outcome == failed && (!called || wasDown || r.store.IsUnwritable(err) || (lost && outages < freeLosses)):
 		res.outcome = outage
 	}
 	return r.step(ctx, res)

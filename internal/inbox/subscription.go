@@ -178,7 +178,7 @@ func (s *subscription) call(ctx context.Context, m transport.Message) transport.
 		return transport.Outcome{Status: transport.Invalid, Err: err}
 	case ctx.Err() != nil:
 		return transport.Outcome{Status: transport.Throttled, Err: err}
-	case errors.Is(err, retry.ErrUnavailable), errors.As(err, &storeErr), s.databaseIsDown(ctx):
+	case errors.Is(err, retry.ErrUnavailable), errors.As(err, &storeErr), s.relay.Store.IsUnwritable(err), s.databaseIsDown(ctx):
 		s.pause(err)
 		return transport.Outcome{Status: transport.Throttled, Err: err}
 	}

@@ -4,10 +4,14 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
+	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"modernc.org/sqlite"
 
 	"github.com/surety-tx/surety"
 	"github.com/surety-tx/surety/internal/dbtest"
@@ -31,11 +35,23 @@ func (s *shop) write(ctx context.Context, tx *sql.Tx, id, what string) error {
 	return err
 }
 
-func (s *shop) order() error {
-	id := rand.Text()
-	ctx, cancel := context.WithTimeout(s.t.Context(), 5*time.Second) // MySQL waits for room
-	defer cancel()
-	err := s.InTx(ctx, func(ctx context.Context, tx *sql.Tx) error {
+// order gives up after a while, since MySQL waits in COMMIT until there is room.
+func (s *shop) order() (err error) {
+	id, done := rand.Text(), make(chan error, 1)
+	go func() { done <- s.place(id) }()
+	select {
+	case err = <-done:
+	case <-time.After(10 * time.Second):
+		err = errors.New("the database does not answer")
+	}
+	if err == nil {
+		s.accepted = append(s.accepted, id)
+	}
+	return err
+}
+
+func (s *shop) place(id string) error {
+	return s.InTx(s.t.Context(), func(ctx context.Context, tx *sql.Tx) error {
 		if err := s.write(ctx, tx, id, "ordered"); err != nil {
 			return err
 		}
@@ -44,10 +60,6 @@ func (s *shop) order() error {
 		}
 		return saga.Start(ctx, s.DB.DB, tx, s.checkout, id, id)
 	})
-	if err == nil {
-		s.accepted = append(s.accepted, id)
-	}
-	return err
 }
 
 // outlast has the database refuse writes in the middle of its work, for many
@@ -106,30 +118,91 @@ func outlast(t *testing.T, db *dbtest.DB, refuse, mend func()) {
 	}
 }
 
+// A disk that is nearly full refuses a write that needs a new page, and still
+// takes Surety's small ones, which count the attempts.
+func TestWriteThatFindsNoRoomCostsNoAttempt(t *testing.T) {
+	dbtest.Each(t, func(t *testing.T, db *dbtest.DB) {
+		noRoom := `SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1114`
+		switch db.Dialect {
+		case "postgres":
+			noRoom = `DO $$ BEGIN RAISE disk_full; END $$`
+		case "sqlite":
+			db.Exec(`CREATE TABLE crammed (n INT)`)
+			db.Exec(`CREATE TRIGGER refuse BEFORE INSERT ON crammed BEGIN SELECT RAISE(ABORT, 'database or disk is full'); END`)
+			noRoom = `INSERT INTO crammed VALUES (1)`
+		}
+		const refusals = 3
+		write := func(ctx context.Context, tx *sql.Tx, calls *atomic.Int64) (err error) {
+			if calls.Add(1) <= refusals {
+				_, err = tx.ExecContext(ctx, noRoom)
+			}
+			return err
+		}
+		var handled, stepped, served atomic.Int64
+		d := saga.Define("checkout", 1,
+			saga.Local(db.DB, "local", func(ctx context.Context, tx *sql.Tx, _ *string) error { return write(ctx, tx, &stepped) }, nil),
+			saga.Remote("remote", func(ctx context.Context, call saga.Call, _ *string) error {
+				return saga.NewParticipant(db.DB, "payments").Do(ctx, call.Key, func(ctx context.Context, tx *sql.Tx) error { return write(ctx, tx, &served) })
+			}, nil))
+		bus := local.New()
+		engine := dbtest.Engine(t, db.Store(), surety.EngineOptions{Routes: []surety.Route{{Transport: bus}}, Retry: surety.RetryPolicy{MaxAttempts: refusals - 1}})
+		must(t, saga.Register(engine, d))
+		must(t, engine.Subscribe(bus, "orders", db.Inbox("billing", func(ctx context.Context, tx *sql.Tx, _ surety.Message) error { return write(ctx, tx, &handled) })))
+		dbtest.Run(t, engine)
+		db.Send(surety.Message{Topic: "orders"})
+
+		ends(t.Context(), t, db, d, "1", "", surety.TxnCompleted)
+		testenv.Eventually(t, "the message to be handled or to die", func() bool {
+			return handled.Load() > refusals || db.Int(`SELECT COUNT(*) FROM surety_parked WHERE state = 'dead'`) > 0
+		})
+		if handled.Load() <= refusals {
+			t.Error("the message is a dead letter")
+		}
+	})
+}
+
 func TestReadOnlyDatabaseLosesNothingAndRecovers(t *testing.T) {
 	databases(t, func(t *testing.T, database testenv.Database) {
-		var db *dbtest.DB
+		connect := readOnlyServer
 		if database.Name == "sqlite" {
-			db = dbtest.Open(t, database.New(t))
-			db.SQL.SetMaxOpenConns(1) // its setting is the connection's
-		} else {
-			url := testenv.Start(t, database.Name).URL
-			if database.Name == "mariadb" {
-				dbtest.Connect(t, url).Exec(`REVOKE READ_ONLY ADMIN ON *.* FROM CURRENT_USER`)
-			}
-			db = dbtest.Open(t, url)
+			connect = readOnlyFile
 		}
-		set := func(value string) {
-			db.Exec(map[string]string{
-				"postgres": `ALTER SYSTEM SET default_transaction_read_only = `,
-				"mysql":    `SET GLOBAL super_read_only = `,
-				"mariadb":  `SET GLOBAL read_only = `,
-				"sqlite":   `PRAGMA query_only = `,
-			}[database.Name] + value)
-			if database.Name == "postgres" {
-				db.Exec(`SELECT pg_reload_conf()`)
-			}
-		}
-		outlast(t, db, func() { set("ON") }, func() { set("OFF") })
+		db, set := connect(t, database.Name)
+		outlast(t, db, func() { set(true) }, func() { set(false) })
 	})
+}
+
+func readOnlyServer(t *testing.T, kind string) (*dbtest.DB, func(bool)) {
+	url := testenv.Start(t, kind).URL
+	admin := dbtest.Connect(t, url)
+	if kind == "mariadb" { // the admin's open connection keeps the privilege
+		admin.Exec(`REVOKE READ_ONLY ADMIN ON *.* FROM CURRENT_USER`)
+	}
+	return dbtest.Open(t, url), func(on bool) {
+		switch kind {
+		case "postgres":
+			admin.Exec(fmt.Sprint(`ALTER SYSTEM SET default_transaction_read_only = `, on))
+			admin.Exec(`SELECT pg_reload_conf()`)
+		case "mysql":
+			admin.Exec(fmt.Sprint(`SET GLOBAL super_read_only = `, on))
+		default:
+			admin.Exec(fmt.Sprint(`SET GLOBAL read_only = `, on))
+		}
+	}
+}
+
+// readOnlyFile changes its one connection, and any that replaces it.
+func readOnlyFile(t *testing.T, _ string) (*dbtest.DB, func(bool)) {
+	var readOnly atomic.Bool
+	pragma := func() string { return fmt.Sprint(`PRAGMA query_only = `, readOnly.Load()) }
+	sqlite.RegisterConnectionHook(func(conn sqlite.ExecQuerierContext, _ string) error {
+		_, err := conn.ExecContext(context.Background(), pragma(), nil)
+		return err
+	})
+	db := dbtest.Open(t, testenv.SQLite(t))
+	db.SQL.SetMaxOpenConns(1)
+	return db, func(on bool) {
+		readOnly.Store(on)
+		db.Exec(pragma())
+	}
 }

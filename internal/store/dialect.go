@@ -70,6 +70,8 @@ type Dialect struct {
 
 	// IsConflict recognises a deadlock or the like, which a retry cures.
 	IsConflict func(error) bool
+	// IsUnwritable recognises a database that is full or read-only.
+	IsUnwritable func(error) bool
 	// IsMissingTable recognises a database that is not migrated.
 	IsMissingTable func(error) bool
 }

@@ -78,6 +78,12 @@ func (s *Store) IsConflict(err error) bool {
 	return err != nil && s.invalid == nil && s.dialect.IsConflict(err)
 }
 
+// IsUnwritable reports whether err says that the database is full or read-only.
+// That is an outage, even if it still answers and takes some writes.
+func (s *Store) IsUnwritable(err error) bool {
+	return err != nil && s.invalid == nil && s.dialect.IsUnwritable(err)
+}
+
 // Advance moves this store's view of the database's clock forward, for tests.
 func (s *Store) Advance(d time.Duration) { s.skew.Add(d.Microseconds()) }
 

@@ -65,6 +65,7 @@ func Dialect() *store.Dialect {
 		Migrating:      migrating,
 		XA:             xa(),
 		IsConflict:     func(err error) bool { return HasNumber(err, 1213, 1020) },
+		IsUnwritable:   func(err error) bool { return HasNumber(err, 1021, 1114, 1290, 1792, 1836) },
 		IsMissingTable: func(err error) bool { return HasNumber(err, 1146) || missingSchema(err) },
 	}
 }

@@ -69,6 +69,7 @@ func Dialect() *store.Dialect {
 			FROM {outbox_seq_seq} s WHERE s.is_called`,
 		XA:             xa(),
 		IsConflict:     func(err error) bool { return hasState(err, "40001", "40P01") },
+		IsUnwritable:   func(err error) bool { return hasState(err, "53100", "25006") },
 		IsMissingTable: func(err error) bool { return hasState(err, "42P01") },
 	}
 }

@@ -61,6 +61,9 @@ func Dialect() *store.Dialect {
 		// The drivers share no error type, and "no such table" has no code.
 		IsConflict:     func(err error) bool { return strings.Contains(err.Error(), "database is locked") },
 		IsMissingTable: func(err error) bool { return strings.Contains(err.Error(), "no such table") },
+		IsUnwritable: func(err error) bool {
+			return strings.Contains(err.Error(), "database or disk is full") || strings.Contains(err.Error(), "readonly database")
+		},
 	}
 }
 
