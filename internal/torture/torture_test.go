@@ -34,6 +34,9 @@ var (
 const patience = 45 * time.Second
 
 func TestPromisesHoldUnderFaults(t *testing.T) {
+	if *soak > 0 && *soak < 10*time.Minute {
+		t.Fatal("so short a soak would forget barriers that are still needed: use -soak=10m or more")
+	}
 	if *seed == 0 {
 		*seed = rand.Uint64N(1e9)
 	}
