@@ -81,7 +81,7 @@ func (s *Store) Chains(ctx context.Context, lane string, groups []Group, depth i
 // firstOfEach makes the queries for each group's first rows. Each group costs
 // one descent of the index, however long it is.
 func (s *Store) firstOfEach(lane string, groups []Group, columns string, depth int, run func(template string, args []any) error) error {
-	first := func(gate, route string) string {
+	first := func(columns, gate, route string) string {
 		// As a range, the route keeps PostgreSQL from walking the primary key for
 		// order. It would make MariaDB sort the whole group.
 		inOrder := `route = ` + route + ` ORDER BY seq`
@@ -95,15 +95,20 @@ func (s *Store) firstOfEach(lane string, groups []Group, columns string, depth i
 		for i, g := range groups {
 			gates[i], routes[i] = g.Gate, g.Route
 		}
-		return run(`SELECT p.* FROM unnest(?2, ?3) AS g (k, r), LATERAL (`+first("g.k", "g.r")+`) p`, []any{Replan{}, lane, gates, routes})
+		return run(`SELECT p.* FROM unnest(?2, ?3) AS g (k, r), LATERAL (`+first(columns, "g.k", "g.r")+`) p`, []any{Replan{}, lane, gates, routes})
 	}
 	for chunk := range slices.Chunk(groups, 50) {
-		args, selects := []any{lane}, make([]string, len(chunk))
+		args, selects, pairs := []any{lane}, make([]string, len(chunk)), make([]string, len(chunk))
 		for i, g := range chunk {
+			gate, route := fmt.Sprintf("?%d", 2*i+2), fmt.Sprintf("?%d", 2*i+3)
 			args = append(args, g.Gate, g.Route)
-			selects[i] = `SELECT * FROM (` + first(fmt.Sprintf("?%d", 2*i+2), fmt.Sprintf("?%d", 2*i+3)) + `) p`
+			selects[i], pairs[i] = `SELECT * FROM (`+first(columns, gate, route)+`) p`, `(`+gate+`, `+route+`)`
 		}
-		if err := run(strings.Join(selects, " UNION ALL "), args); err != nil {
+		template := strings.Join(selects, " UNION ALL ")
+		if s.dialect.Name == "sqlite" { // which takes longer to compile a term than to run it
+			template = `SELECT ` + columns + ` FROM (VALUES ` + strings.Join(pairs, ", ") + `) g CROSS JOIN {parked} WHERE seq IN (` + first("seq", "column1", "column2") + `)`
+		}
+		if err := run(template, args); err != nil {
 			return err
 		}
 	}
