@@ -106,13 +106,14 @@ func shutdownLetsHandlersFinish(s *service) {
 // One hangs on a fresh delivery, and then one on a parked message.
 func shutdownLeavesAHandlerThatHangs(s *service) {
 	hung := make(chan struct{})
-	var returned atomic.Int32
+	var hanging, returned atomic.Int32
 	sub := s.subscriber(func(_ context.Context, m surety.Message, call int) error {
 		switch {
 		case m.ID != "1" || call > 3:
 		case call == 2:
 			return errBroken
 		default:
+			hanging.Add(1)
 			defer returned.Add(1)
 			<-hung
 		}
@@ -120,11 +121,11 @@ func shutdownLeavesAHandlerThatHangs(s *service) {
 	})
 	sub.Timeout, sub.Retry.MaxAttempts = time.Hour, 2
 	s.send("k", "1", "2")
-	for _, calls := range []int{1, 3} {
+	for earlier := range int32(2) {
 		engine := s.engine(surety.EngineOptions{ShutdownTimeout: 30 * time.Millisecond, Lease: time.Second})
 		must(s, engine.Subscribe(&s.queue, topic, sub))
 		stop := dbtest.Run(s, engine)
-		s.until("the handler to hang", func() bool { return s.calls("1") >= calls })
+		s.until("the handler to hang", func() bool { return hanging.Load() > earlier })
 		stop()
 		s.until("the stream to close", func() bool { return s.inHand() == 0 })
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/surety-tx/surety/internal/testenv"
 )
 
-var all = flag.Bool("all", false, "run the slow tests on every database, and with a larger backlog")
+var all = flag.Bool("all", false, "run the slow tests on every database, with a larger backlog and the widest transactions at full size")
 
 const (
 	kib = 1 << 10
@@ -36,11 +36,25 @@ func databases(t *testing.T, test func(*testing.T, testenv.Database)) {
 
 // each runs a capped test on migrated databases.
 func each(t *testing.T, test func(context.Context, *testing.T, *dbtest.DB)) {
-	databases(t, func(t *testing.T, database testenv.Database) { test(capped(t), t, dbtest.Open(t, database.New(t))) })
+	databases(t, func(t *testing.T, database testenv.Database) {
+		test(capped(t, heapCap, timeCap), t, dbtest.Open(t, database.New(t)))
+	})
+}
+
+// eachWidest is each for 256 branches at once, and gives the size of their
+// state. Each branch decodes and encodes a copy of its own.
+func eachWidest(t *testing.T, test func(ctx context.Context, t *testing.T, db *dbtest.DB, size int)) {
+	size, limit := 32*kib, timeCap
+	if *all {
+		size, limit = mib, 5*timeCap
+	}
+	databases(t, func(t *testing.T, database testenv.Database) {
+		test(capped(t, heapCap+256*3*uint64(size), limit), t, dbtest.Open(t, database.New(t)), size)
+	})
 }
 
 // capped fails the test if the live heap passes its cap. The context has the cap on time.
-func capped(t *testing.T) context.Context {
+func capped(t *testing.T, heapCap uint64, timeCap time.Duration) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), timeCap)
 	runtime.GC()
 	peak := make(chan uint64)

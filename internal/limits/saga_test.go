@@ -80,7 +80,7 @@ func TestSignalTakesOneMiBAndASagaKeepsTwo(t *testing.T) {
 // The widest saga, with the longest names, whose steps all fail at once with an
 // error that JSON makes six times as long, is the largest row that there can be.
 func TestSagaAtEveryLimitAtOnceIsCompensated(t *testing.T) {
-	each(t, func(ctx context.Context, t *testing.T, db *dbtest.DB) {
+	eachWidest(t, func(ctx context.Context, t *testing.T, db *dbtest.DB, size int) {
 		var undone sync.Map
 		fail, undo := func(context.Context, saga.Call, *string) error {
 			return fmt.Errorf("%s%w", strings.Repeat("\x01", 4*kib+1), surety.ErrPermanent)
@@ -98,7 +98,7 @@ func TestSagaAtEveryLimitAtOnceIsCompensated(t *testing.T) {
 		}
 		d := saga.Define(text(100), 1, saga.Remote("first", succeed, undo), saga.Parallel(steps...))
 		serve(t, db, d)
-		ends(ctx, t, db, d, text(200), jsonOf(mib), surety.TxnCompensated)
+		ends(ctx, t, db, d, text(200), jsonOf(size), surety.TxnCompensated)
 		if _, ok := undone.Load("first"); !ok {
 			t.Error("the first step was not compensated")
 		}

@@ -17,7 +17,7 @@ import (
 const week = 7 * 24 * time.Hour
 
 func TestTCCAtEveryLimitAtOnceCommits(t *testing.T) {
-	each(t, func(ctx context.Context, t *testing.T, db *dbtest.DB) {
+	eachWidest(t, func(ctx context.Context, t *testing.T, db *dbtest.DB, size int) {
 		var confirmed atomic.Int64
 		var branches []tcc.Branch[string]
 		for i := range 257 {
@@ -28,13 +28,17 @@ func TestTCCAtEveryLimitAtOnceCommits(t *testing.T) {
 		engine, d := dbtest.Engine(t, db.Store(), surety.EngineOptions{}), tcc.Define("wide", 1, branches[:256]...).Timeout(week)
 		refused(t, tcc.Register(engine, tcc.Define("wide", 1, branches...)), "256")
 		refused(t, tcc.Register(engine, d.Timeout(week+1)), "a week")
+		narrow := tcc.Define("narrow", 1, branches[0])
 		must(t, tcc.Register(engine, d))
+		must(t, tcc.Register(engine, narrow))
 		dbtest.Run(t, engine)
 
-		_, err := tcc.Run(ctx, engine, d, "1", jsonOf(mib+1))
+		_, err := tcc.Run(ctx, engine, narrow, "1", jsonOf(mib+1))
 		refused(t, err, "1048576")
-		result, err := tcc.Run(ctx, engine, d, text(200), jsonOf(mib))
-		if must(t, err); result.State != surety.TxnCompleted || confirmed.Load() < 256 {
+		_, err = tcc.Run(ctx, engine, narrow, "1", jsonOf(mib))
+		must(t, err)
+		result, err := tcc.Run(ctx, engine, d, text(200), jsonOf(size))
+		if must(t, err); result.State != surety.TxnCompleted || confirmed.Load() < 1+256 {
 			t.Errorf("%+v, with %d confirmed", result, confirmed.Load())
 		}
 	})
