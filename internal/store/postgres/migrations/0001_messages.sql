@@ -74,6 +74,10 @@ CREATE INDEX surety_parked_gate ON {parked} (lane, gate, route, seq) WHERE gate 
 
 CREATE INDEX surety_parked_state ON {parked} (state, seq);
 
+-- A relay that takes over partitions checks these rows' routes without reading them.
+CREATE INDEX surety_parked_topic ON {parked} (topic, route, part)
+    WHERE lane = 'outbox' AND state IN ('queued', 'retry', 'dead', 'unrouted');
+
 CREATE INDEX surety_parked_id ON {parked} (id);
 
 CREATE INDEX surety_parked_key ON {parked} (ordering_key, state) WHERE ordering_key IS NOT NULL;
