@@ -74,6 +74,31 @@ func TestHungSendHoldsOnlyItsKeyAndTimesOut(t *testing.T) {
 	})
 }
 
+func TestMessageThatComesDuringItsKeysSendWaitsForIt(t *testing.T) {
+	each(t, func(t *testing.T, db *dbtest.DB) {
+		release := make(chan struct{})
+		to := new(sink).set(func(_ context.Context, m transport.Message) transport.Outcome {
+			if m.ID == "first" {
+				select {
+				case <-release:
+				case <-t.Context().Done():
+				}
+			}
+			return confirmed
+		})
+		db.Send(message("k", "first"))
+		relay(t, db, surety.Route{Transport: to, Timeout: time.Hour})
+		testenv.Eventually(t, "the first send", func() bool { return to.offers("first") == 1 })
+		db.Send(message("k", "second"))
+		// Another key's arrival shows that the relay has read past the second message.
+		db.Send(message("j", "other"))
+		to.await(t, "other")
+		close(release)
+		awaitEmpty(t, db)
+		to.expect(t, "other", "first", "second")
+	})
+}
+
 func TestLongLineBehindAHungSendHoldsNoOtherKey(t *testing.T) {
 	each(t, func(t *testing.T, db *dbtest.DB) {
 		release := make(chan struct{})
