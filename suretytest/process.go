@@ -19,7 +19,7 @@ const (
 	retryWait = 5 * time.Second
 	// exploredAttempts keeps a step's outage short. Replays depend on it.
 	exploredAttempts = 3
-	// endlessLease outlasts any move of the clock.
+	// endlessLease outlasts any pause, such as a debugger's.
 	endlessLease = 100 * 365 * 24 * time.Hour
 	// everyHandler lets all the messages that are due reach the gate.
 	everyHandler = 1 << 16

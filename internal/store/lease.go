@@ -29,14 +29,14 @@ type Fence struct {
 // Join records a new member, and forgets those that are long gone.
 func (s *Store) Join(ctx context.Context, m Member, ttl time.Duration) error {
 	return s.tx(ctx, func(c Conn) error {
-		gone, err := column[string](ctx, s, c, `SELECT id FROM {members} WHERE expires_at < {now} - ? LIMIT 100 {for_update} {skip_locked}`, time.Hour.Microseconds())
+		gone, err := column[string](ctx, s, c, `SELECT id FROM {members} WHERE expires_at < {real_now} - ? LIMIT 100 {for_update} {skip_locked}`, time.Hour.Microseconds())
 		if err == nil && len(gone) > 0 {
 			_, err = s.exec(ctx, c, s.dialect.DeleteFrom("{members}", "expires_at", `id IN ?`), gone)
 		}
 		if err != nil {
 			return err
 		}
-		_, err = s.exec(ctx, c, `INSERT INTO {members} (id, expires_at, lanes, info) VALUES (?, {now} + ?, ?, ?)`, m.ID, ttl.Microseconds(), m.Lanes, m.Info)
+		_, err = s.exec(ctx, c, `INSERT INTO {members} (id, expires_at, lanes, info) VALUES (?, {real_now} + ?, ?, ?)`, m.ID, ttl.Microseconds(), m.Lanes, m.Info)
 		return err
 	})
 }
@@ -49,7 +49,7 @@ func (s *Store) Leave(ctx context.Context, id string) error {
 
 // Members returns the live members in order of id, and the database's time.
 func (s *Store) Members(ctx context.Context) (members []Member, now int64, err error) {
-	err = s.query(ctx, nil, `SELECT id, lanes, info, {now} FROM {members} WHERE expires_at > {now} ORDER BY id`, nil, func(rows Rows) error {
+	err = s.query(ctx, nil, `SELECT id, lanes, info, {real_now} FROM {members} WHERE expires_at > {real_now} ORDER BY id`, nil, func(rows Rows) error {
 		var m Member
 		err := rows.Scan(&m.ID, &m.Lanes, &m.Info, &now)
 		members = append(members, m)
@@ -81,7 +81,7 @@ func (r *Renewer) Renew(ctx context.Context, id, info string, ttl time.Duration)
 		r.session = session
 	}
 	// beats changes the row for certain, so that MySQL counts it.
-	n, err := s.exec(ctx, r.session, `UPDATE {members} SET expires_at = {now} + ?, info = ?, beats = beats + 1 WHERE id = ? AND expires_at > {now}`,
+	n, err := s.exec(ctx, r.session, `UPDATE {members} SET expires_at = {real_now} + ?, info = ?, beats = beats + 1 WHERE id = ? AND expires_at > {real_now}`,
 		ttl.Microseconds(), info, id)
 	if err != nil && r.session != nil {
 		r.session.Discard()
@@ -135,7 +135,7 @@ func (s *Store) freeLeases(ctx context.Context, lane, member string, wanted Part
 	var free []int64
 	missing := wanted
 	err := s.query(ctx, nil, `
-		SELECT part, token, (SELECT COUNT(*) FROM {members} m WHERE m.id = owner AND m.id <> ? AND m.expires_at > {now})
+		SELECT part, token, (SELECT COUNT(*) FROM {members} m WHERE m.id = owner AND m.id <> ? AND m.expires_at > {real_now})
 		FROM {leases} WHERE lane = ?`, []any{member, lane}, func(rows Rows) error {
 		var part, token, holders int64
 		err := rows.Scan(&part, &token, &holders)

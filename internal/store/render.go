@@ -47,6 +47,9 @@ func (s *Store) render(template string, args []any) (string, []any) {
 }
 
 func (s *Store) macro(name string) string {
+	if name == "real_now" { // which [Store.Advance] does not move
+		return s.dialect.Macros["now"]
+	}
 	text, ok := s.dialect.Macros[name]
 	if !ok {
 		return s.dialect.Qualify(s.schema, "surety_"+name)

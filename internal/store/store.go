@@ -85,6 +85,7 @@ func (s *Store) IsUnwritable(err error) bool {
 }
 
 // Advance moves this store's view of the database's clock forward, for tests.
+// Memberships keep to the real time, as their holders do, so no lease is lost.
 func (s *Store) Advance(d time.Duration) { s.skew.Add(d.Microseconds()) }
 
 // Now reads the database's clock.
