@@ -59,7 +59,9 @@ func (w *wires) connect(t *testing.T, url string) *dbtest.DB {
 		config, err := pgx.ParseConfig(source)
 		must(t, err)
 		config.DialFunc, config.DefaultQueryExecMode = w.dial, pgx.QueryExecModeExec
-		db.SQL = stdlib.OpenDB(*config)
+		// The ping after an idle second would number the requests differently on a slow machine.
+		never := func(context.Context, stdlib.ShouldPingParams) bool { return false }
+		db.SQL = stdlib.OpenDB(*config, stdlib.OptionShouldPing(never))
 	}
 	db.DB = sqldb.New(db.SQL, db.Dialect)
 	must(t, db.SQL.PingContext(t.Context()))
