@@ -111,3 +111,6 @@ func (r *Renewer) Close() {
 // ErrFenced means that a write was refused because this process no longer holds
 // the lease.
 var ErrFenced = errors.New("the lease has passed to another process")
+
+// ErrWentBack means that the database has lost commits that this process knows of.
+var ErrWentBack = errors.New("the database has gone back in time, as after a failover or a restore")

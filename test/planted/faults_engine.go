@@ -81,9 +81,19 @@ var failover = []Fault{
 		edits: []edit{swap(leases+"sql_lease.go", "1 + rand.Int64N(maxToken)", "free[0]/32 + 1")},
 	},
 	{
-		Name: "parking-witness", Effect: "The relay does not notice that a failover has undone the parking of a row",
-		Run:   "simulate -work=relay,short-tails -kinds=lost-request,lost-answer,delay",
-		edits: []edit{never(msgstore+"settle.go", "len(back) > 0")},
+		Name: "parking-stamp", Effect: "The relay parks rows though a failover has undone the parking of earlier ones",
+		Run:   "simulate -work=relay,unanswered-parking -kinds=lost-request,lost-answer,delay",
+		edits: []edit{never(leases+"sql_stamp.go", "written == 0")},
+	},
+	{
+		Name: "parked-rows-gone", Effect: "The relay takes parked rows that a failover has put back in the outbox for delivered",
+		Run:   "simulate -work=relay,buried-parking",
+		edits: []edit{never(relays+"due.go", "p.anyGated && !outlook.Gated")},
+	},
+	{
+		Name: "takeover-stamp", Effect: "The relay does not notice that a failover has undone a former relay's parking",
+		Run:   "simulate -work=relay,inherited-parking",
+		edits: []edit{swap(relays+"scan.go", "p.lease.CheckStamp(ctx, p.Store)", "nil")},
 	},
 	{
 		Name: "handled-witness", Effect: "A parked message is deleted though a failover has undone its handler's commit",

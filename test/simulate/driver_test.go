@@ -162,7 +162,11 @@ func (s *session) Commit(ctx context.Context) error {
 		return errCut
 	}
 	_, err := call(ctx, s.pool.process, request{kind: commitCall, name: "COMMIT after " + wrote}, func() (nothing, error) {
-		return nothing{}, s.pool.db.commit(tx)
+		err := s.pool.db.commit(tx)
+		if p := s.pool.process; err == nil && p != nil && p.committed != nil {
+			err = p.committed(tx)
+		}
+		return nothing{}, err
 	})
 	if !errors.Is(err, errUnderWay) { // such a commit may yet succeed
 		s.pool.db.rollBack(tx)

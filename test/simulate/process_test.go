@@ -33,6 +33,8 @@ type process struct {
 	jobs   []job
 	// began, if not nil, is told of each transaction that runs the application's code.
 	began func(*transaction, driver.TxSetup)
+	// committed, if not nil, is told of each commit, and may replace its answer.
+	committed func(*transaction) error
 	// refuses, if not nil, may fail a statement, and reset is told when the pool is reset.
 	refuses func(statement string) error
 	reset   func()

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/surety-tx/surety"
 	"github.com/surety-tx/surety/internal/handle"
 	"github.com/surety-tx/surety/test/torture/check"
 )
@@ -29,7 +28,7 @@ func lostLease(w *world) scene {
 	lostStart(w)
 	send := func(p *process, id string, at time.Duration) {
 		time.AfterFunc(at, func() {
-			m := surety.Message{ID: id, Key: poison, Topic: check.Webhook + ".placed", Payload: []byte("{}")}
+			m := placed(id, poison)
 			_ = p.db.InTx(p.life, func(ctx context.Context, tx *session) error { return w.send(ctx, p.db, tx, m) }) // the tables say what came of it
 		})
 	}

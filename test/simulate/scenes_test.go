@@ -24,6 +24,7 @@ type scene struct {
 var scenes = map[string]func(w *world) scene{
 	// These need the relay.
 	"uneven-routes": unevenRoutes, "lost-start": lostStart, "lost-lease": lostLease, "short-tails": shortTails,
+	"unanswered-parking": unansweredParking, "buried-parking": buriedParking, "inherited-parking": inheritedParking,
 	"stored-routes": storedRoutes, "backlog": backlog, "history": history,
 	// These need the inbox.
 	"uneven-retention": unevenRetention, "fatal-handler": fatalHandler, "frozen-handler": frozenHandler,

@@ -109,7 +109,7 @@ func replay(t *testing.T, number int) (r report) {
 }
 
 func keepTrace(r report) {
-	file, err := os.CreateTemp("", fmt.Sprintf("simulate-%d-%d-*.txt", *seed, r.Number))
+	file, err := os.CreateTemp(os.Getenv("SURETY_TEST_KEEP"), fmt.Sprintf("simulate-%d-%d-*.txt", *seed, r.Number))
 	must(err)
 	_, err = file.WriteString(r.Trace)
 	must(errors.Join(err, file.Close()))

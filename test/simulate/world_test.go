@@ -48,7 +48,10 @@ type plan struct {
 	Seed   uint64
 	Number int
 	// Only, if not nil, holds the calls whose faults may strike.
-	Only   map[string]bool
+	Only map[string]bool
+	// If Work is not nil, it and Kinds take the place of their flags.
+	Work   []string
+	Kinds  []faultKind
 	Traced bool
 }
 
@@ -175,6 +178,9 @@ func (w *world) drawSettings() {
 		partitioned: dice.IntN(2) == 0, endsIdleTransactions: dice.IntN(4) != 0, noHistory: dice.IntN(8) == 0,
 		// These take turns, so that a short run has both.
 		rollsBack: w.Number%3 == 1, jumpsClock: w.Number%2 == 1,
+	}
+	if w.Work != nil {
+		w.work, w.kinds = w.Work, w.Kinds
 	}
 	if w.kinds == nil {
 		w.kinds = faultKinds

@@ -29,6 +29,7 @@ type Lease struct {
 	lane    string
 	term    *term
 	changed chan struct{}
+	stamp   stamp
 
 	mu              sync.Mutex
 	active, leaving sqlstore.Parts

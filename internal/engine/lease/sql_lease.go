@@ -16,6 +16,8 @@ type Fence struct {
 	Lane     string
 	Parts    sqlstore.Parts
 	TokenSum int64
+	// stamp may be nil.
+	stamp *stamp
 }
 
 // maxToken leaves room to add up all partitions' tokens.
@@ -116,12 +118,19 @@ func release(ctx context.Context, s *sqlstore.Store, lane string, tokens map[int
 
 // Fenced runs fn in a transaction during which the leases cannot change hands.
 func Fenced(ctx context.Context, s *sqlstore.Store, fence Fence, fn func(sqlstore.Conn) error) error {
-	return s.InTx(ctx, func(c sqlstore.Conn) error {
+	err := s.InTx(ctx, func(c sqlstore.Conn) error {
 		if err := holdFence(ctx, s, c, fence); err != nil {
+			return err
+		}
+		if err := fence.stamp.write(ctx, s, c); err != nil {
 			return err
 		}
 		return fn(c)
 	})
+	if err == nil {
+		fence.stamp.confirm()
+	}
+	return err
 }
 
 // holdFence checks the leases, and keeps them from changing hands until the

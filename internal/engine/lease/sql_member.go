@@ -36,6 +36,9 @@ func Join(ctx context.Context, s *sqlstore.Store, m Member) error {
 		if err == nil && len(gone) > 0 {
 			_, err = s.Exec(ctx, c, s.Dialect.DeleteFrom("{members}", "expires_at", `id IN ?`), gone)
 		}
+		if err == nil {
+			err = forgetStamps(ctx, s, c)
+		}
 		if err != nil {
 			return err
 		}

@@ -67,7 +67,7 @@ func (k *Keeper) join(ctx context.Context, previous string) (*term, error) {
 	for _, lane := range k.Lanes {
 		abilities[lane.Name] = lane.Abilities
 		t.leases = append(t.leases, &Lease{
-			lane: lane.Name, term: t, changed: make(chan struct{}, 1),
+			lane: lane.Name, term: t, changed: make(chan struct{}, 1), stamp: stamp{owner: t.id, lane: lane.Name},
 			tokens: map[int]int64{}, released: map[int]int64{},
 		})
 	}

@@ -3,7 +3,6 @@ package msgstore
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -63,31 +62,14 @@ type Settlement struct {
 	// no row due, and it would never be sent.
 	Wake    []Group
 	History bool
-	// ParkedBefore are rows that earlier settlements parked; see [CheckStillParked].
-	ParkedBefore []sqlstore.Ref
 	// Handled are inbox rows that must exist, since the changes delete their messages.
 	Handled []barrier.Barrier
-}
-
-// ErrWentBack means that the database has lost commits that this process knows of.
-var ErrWentBack = errors.New("the database has gone back in time, as after a failover or a restore")
-
-// CheckStillParked returns [ErrWentBack] if any of the rows, which were parked, is in the outbox again.
-func CheckStillParked(ctx context.Context, s *sqlstore.Store, c sqlstore.Conn, refs []sqlstore.Ref) error {
-	if len(refs) == 0 {
-		return nil
-	}
-	back, err := sqlstore.Column[int64](ctx, s, c, `SELECT seq FROM {outbox} {by_pk} WHERE seq IN ?`, sqlstore.Replan{}, refs)
-	if len(back) > 0 {
-		return ErrWentBack
-	}
-	return err
 }
 
 func checkStillHandled(ctx context.Context, s *sqlstore.Store, c sqlstore.Conn, rows []barrier.Barrier) error {
 	found, err := barrier.Claimed(ctx, s, c, rows)
 	if err == nil && slices.ContainsFunc(rows, func(row barrier.Barrier) bool { return !found[row] }) {
-		return ErrWentBack
+		return sqlstore.ErrWentBack
 	}
 	return err
 }
@@ -96,9 +78,6 @@ func checkStillHandled(ctx context.Context, s *sqlstore.Store, c sqlstore.Conn, 
 func Settle(ctx context.Context, s *sqlstore.Store, st Settlement) error {
 	changes := slices.SortedFunc(maps.Keys(st.Changes), func(a, b Change) int { return cmp.Compare(a.Op, b.Op) })
 	return lease.Fenced(ctx, s, st.Fence, func(c sqlstore.Conn) error {
-		if err := CheckStillParked(ctx, s, c, st.ParkedBefore); err != nil {
-			return err
-		}
 		if err := checkStillHandled(ctx, s, c, st.Handled); err != nil {
 			return err
 		}

@@ -1,46 +1,14 @@
 package msgstore_test
 
 import (
-	"errors"
 	"testing"
 	"time"
 
-	"github.com/surety-tx/surety"
-	"github.com/surety-tx/surety/internal/engine/lease"
 	"github.com/surety-tx/surety/internal/messaging/msgstore"
 	"github.com/surety-tx/surety/internal/sqlstore"
 	"github.com/surety-tx/surety/internal/testkit/dbtest"
 	"github.com/surety-tx/surety/transport"
 )
-
-func TestRowIsNotParkedAheadOfOneWhoseParkingAFailoverLost(t *testing.T) {
-	t.Parallel()
-	dbtest.Each(t, func(t *testing.T, db *dbtest.DB) {
-		ctx, s := t.Context(), db.Inner()
-		db.Send(surety.Message{Topic: "orders", Key: "k"}, surety.Message{Topic: "orders", Key: "k"})
-		rows, err := msgstore.Scan(ctx, s, nil, s.AllParts(), msgstore.Floor{}, nil, 2)
-		dbtest.Must(t, err)
-		dbtest.Must(t, lease.Join(ctx, s, lease.Member{ID: "relay", Lanes: "{}", Info: "{}", TTL: time.Hour}))
-		part := sqlstore.Part(rows[0].Part)
-		gain, err := lease.Acquire(ctx, s, msgstore.Outbox, "relay", part)
-		dbtest.Must(t, err)
-		park := func(row msgstore.Row, before ...sqlstore.Ref) error {
-			return msgstore.Settle(ctx, s, msgstore.Settlement{
-				Fence:        lease.Fence{Lane: msgstore.Outbox, Parts: part, TokenSum: gain.Token},
-				Changes:      map[msgstore.Change][]sqlstore.Ref{{Op: msgstore.Park, Route: "default", State: msgstore.Queued}: {row.Ref}},
-				ParkedBefore: before,
-			})
-		}
-
-		// The relay believes that it has parked the first, which is in the outbox.
-		err = park(rows[1], rows[0].Ref)
-		if parked := db.Int(`SELECT COUNT(*) FROM surety_parked`); !errors.Is(err, msgstore.ErrWentBack) || parked != 0 {
-			t.Fatalf("parking the second gave %v, and parked %d rows", err, parked)
-		}
-		dbtest.Must(t, park(rows[0]))
-		dbtest.Must(t, park(rows[1], rows[0].Ref))
-	})
-}
 
 func TestRowThatWasDiscardedWhileTheClockWasAheadIsMadeDue(t *testing.T) {
 	t.Parallel()

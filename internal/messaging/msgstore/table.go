@@ -52,7 +52,7 @@ func ChangedRoutes(ctx context.Context, s *sqlstore.Store, c sqlstore.Conn, sinc
 	return readRoutes(ctx, s, c, `WHERE version > ?`, since)
 }
 
-// Changes returns the routes that have changed since the table's version, or [ErrWentBack]
+// Changes returns the routes that have changed since the table's version, or [sqlstore.ErrWentBack]
 // if the database has lost a change that the table has. The version cannot tell that,
 // since the next change raises it again.
 func (t *Table) Changes(ctx context.Context, s *sqlstore.Store) ([]Recorded, error) {
@@ -71,7 +71,7 @@ func (t *Table) Changes(ctx context.Context, s *sqlstore.Store) ([]Recorded, err
 		case err != nil, version == newest.Version:
 			return changed, err
 		case version <= t.Version: // or else it has changed between the two reads
-			return nil, ErrWentBack
+			return nil, sqlstore.ErrWentBack
 		}
 	}
 }

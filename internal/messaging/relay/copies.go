@@ -213,12 +213,12 @@ func (p *pump) followRoutes(ctx context.Context, version int64) error {
 			return err
 		}
 		if now < table.Version {
-			return msgstore.ErrWentBack
+			return sqlstore.ErrWentBack
 		}
 	}
 	// They were all recorded before the first read, so a failover has come in between.
 	if slices.ContainsFunc(p.Routes, func(route Route) bool { return !table.Has(route.Name) }) {
-		return msgstore.ErrWentBack
+		return sqlstore.ErrWentBack
 	}
 	return nil
 }
@@ -298,7 +298,7 @@ func (w *window) applyRoutes(changed []msgstore.Recorded, paused []string) {
 // offerUnrouted gives the unrouted rows of the partitions to new copy routes.
 func (p *pump) offerUnrouted(ctx context.Context, parts sqlstore.Parts) (err error) {
 	for done := p.window.table.Copies == 0 || parts == 0; !done && err == nil; {
-		done, err = msgstore.CopyUnrouted(ctx, p.Store, p.lease.Fence(parts), &p.window.table)
+		done, err = msgstore.CopyUnrouted(ctx, p.Store, p.lease.StampedFence(parts), &p.window.table)
 	}
 	return err
 }
@@ -308,7 +308,11 @@ func (p *pump) offerUnroutedIfDue(ctx context.Context) error {
 	if !p.copyUnrouted {
 		return nil
 	}
-	err := p.offerUnrouted(ctx, p.active)
+	// An earlier try may have committed without an answer, and left nothing to stamp.
+	err := p.lease.Stamp(ctx, p.Store, p.active)
+	if err == nil {
+		err = p.offerUnrouted(ctx, p.active)
+	}
 	p.copyUnrouted, p.anyGated, p.nextLook = err != nil, true, time.Time{}
 	return err
 }

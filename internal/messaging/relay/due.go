@@ -28,6 +28,9 @@ func (p *pump) readParked(ctx context.Context) error {
 		Pending: p.outbound() && p.scan.idle(start), Floor: max(p.scan.floor-overlap, 0),
 	}
 	outlook, err := msgstore.Look(ctx, p.Store, question)
+	if err == nil && p.anyGated && !outlook.Gated { // the parked rows may be back in the outbox
+		err = p.lease.CheckStamp(ctx, p.Store)
+	}
 	if err != nil {
 		return err
 	}
@@ -111,7 +114,7 @@ func (p *pump) readRoute(ctx context.Context, rt *route, outlook msgstore.RouteO
 	p.mu.Lock()
 	if p.window.numberReused(due) {
 		p.mu.Unlock()
-		return msgstore.ErrWentBack
+		return sqlstore.ErrWentBack
 	}
 	groups, room := p.window.admitDue(time.Now(), rt, due, room)
 	rt.backlogged = rt.backlogged && (probing || len(due) == limit)

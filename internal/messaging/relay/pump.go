@@ -42,7 +42,6 @@ type pump struct {
 	active     sqlstore.Parts
 	scan       scan
 	overtaking overtaking
-	witnesses  witnesses
 	nextLook   time.Time
 	// anyGated is false only if no key has parked rows.
 	anyGated     bool
@@ -127,18 +126,20 @@ func (p *pump) run(ctx context.Context) {
 func (p *pump) persist(ctx context.Context, work func(context.Context) error) bool {
 	backoff := retry.Policy{Min: 20 * time.Millisecond, Max: time.Second}
 	log := func(err error) { p.Logger.Warn("the database failed; trying again", "lane", p.Lane, "error", err) }
-	return retry.Persist(ctx, statementTimeout, backoff, log, func(ctx context.Context) error {
-		err := work(ctx)
-		switch {
-		case errors.Is(err, msgstore.ErrWentBack):
-			p.Logger.Warn(err.Error()+"; reading the messages afresh", "lane", p.Lane)
-			p.wentBack.Store(new(time.Now()))
-			p.lease.Lost()
-		case errors.Is(err, sqlstore.ErrFenced):
-			p.lease.Lost()
-		}
-		return err
-	})
+	return retry.Persist(ctx, statementTimeout, backoff, log, func(ctx context.Context) error { return p.endIfStale(work(ctx)) })
+}
+
+// endIfStale ends the membership if err says that the window can no longer be relied on.
+func (p *pump) endIfStale(err error) error {
+	switch {
+	case errors.Is(err, sqlstore.ErrWentBack):
+		p.Logger.Warn(err.Error()+"; reading the messages afresh", "lane", p.Lane)
+		p.wentBack.Store(new(time.Now()))
+		p.lease.Lost()
+	case errors.Is(err, sqlstore.ErrFenced):
+		p.lease.Lost()
+	}
+	return err
 }
 
 // round is one pass of the loop. It writes pending changes before it reads, so
@@ -233,6 +234,10 @@ func (p *pump) followLease(ctx context.Context) error {
 
 // reroute makes the parked rows of new partitions agree with the routes.
 func (p *pump) reroute(ctx context.Context, gained sqlstore.Parts) error {
+	// This stamp covers what the last holder parked, and a try of this whose answer was lost.
+	if err := p.lease.Stamp(ctx, p.Store, gained); err != nil {
+		return err
+	}
 	version, err := msgstore.RoutingVersion(ctx, p.Store)
 	if err == nil {
 		err = p.followRoutes(ctx, version)
@@ -241,7 +246,7 @@ func (p *pump) reroute(ctx context.Context, gained sqlstore.Parts) error {
 		err = p.offerUnrouted(ctx, gained)
 	}
 	for done := false; !done && err == nil; {
-		done, err = msgstore.Reroute(ctx, p.Store, p.lease.Fence(gained), &p.window.table, p.routeName)
+		done, err = msgstore.Reroute(ctx, p.Store, p.lease.StampedFence(gained), &p.window.table, p.routeName)
 	}
 	return err
 }

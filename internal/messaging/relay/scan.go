@@ -191,7 +191,7 @@ func (p *pump) admitRows(ctx context.Context, rows []msgstore.Row, mostCopies in
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.window.numberReused(rows) {
-		return msgstore.ErrWentBack
+		return sqlstore.ErrWentBack
 	}
 	for i := range rows {
 		p.window.admit(now, &rows[i], plans[i], gated)
@@ -222,7 +222,7 @@ func (p *pump) nextRows(ctx context.Context, start time.Time, limit int) ([]msgs
 	case err != nil:
 		return nil, err
 	case !counted && len(rows) > 0 && rows[0].Seq <= s.floor:
-		return nil, msgstore.ErrWentBack
+		return nil, sqlstore.ErrWentBack
 	case counted:
 		return s.census.take(rows, limit), nil
 	}
@@ -256,6 +256,6 @@ func (p *pump) gatedGroups(ctx context.Context, rows []msgstore.Row, plans []des
 	if err != nil {
 		return nil, err
 	}
-	// That answer may be from another server than the rows are.
-	return gated, msgstore.CheckStillParked(ctx, p.Store, nil, p.witnesses.recent(time.Now()))
+	// A key may seem free only because a failover has undone its parking.
+	return gated, p.lease.CheckStamp(ctx, p.Store)
 }

@@ -53,8 +53,7 @@ func (p *pump) send(ctx context.Context, b batch) {
 	}
 	var gone []*item
 	b.items = slices.DeleteFunc(b.items, func(it *item) bool {
-		_, loaded := bodies[it.Seq]
-		if it.Size > msgstore.InlineSize && !loaded {
+		if it.lacksBody(bodies) {
 			gone = append(gone, it)
 			return true
 		}
@@ -87,6 +86,11 @@ func (p *pump) send(ctx context.Context, b batch) {
 	}
 }
 
+func (it *item) lacksBody(bodies map[int64]msgstore.Body) bool {
+	_, loaded := bodies[it.Seq]
+	return it.Size > msgstore.InlineSize && !loaded
+}
+
 func (p *pump) loadLarge(ctx context.Context, items []*item) (map[int64]msgstore.Body, error) {
 	var large []sqlstore.Ref
 	for _, it := range items {
@@ -103,17 +107,18 @@ func (p *pump) loadLarge(ctx context.Context, items []*item) (map[int64]msgstore
 	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
 	bodies, err := msgstore.Load(ctx, p.Store, large)
-	if err == nil {
-		err = p.checkMissingCopies(ctx, items, bodies)
-	}
-	if err != nil && p.term.Err() == nil {
-		p.Logger.Warn("cannot read a large message; trying again", "lane", p.Lane, "error", err)
-	}
 	for _, it := range items {
 		body, found := bodies[sqlstore.OriginOf(it.Seq)]
 		if found && it.copyFor != nil {
 			bodies[it.Seq] = body
 		}
+	}
+	if err == nil && slices.ContainsFunc(items, func(it *item) bool { return it.lacksBody(bodies) }) {
+		// It may be passed if it was cancelled. But a copy is also gone if its parking was lost.
+		err = p.endIfStale(p.lease.CheckStamp(ctx, p.Store))
+	}
+	if err != nil && p.term.Err() == nil {
+		p.Logger.Warn("cannot read a large message; trying again", "lane", p.Lane, "error", err)
 	}
 	return bodies, err
 }

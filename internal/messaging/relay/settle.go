@@ -31,16 +31,8 @@ func (p *pump) settle(ctx context.Context) error {
 	for len(pending) > 0 {
 		writes := pending[:fitting(pending, func(wr write) int { return wr.size })]
 		start := time.Now()
-		settlement := p.settlement(writes)
-		witness, parks := firstParked(writes)
-		if parks {
-			settlement.ParkedBefore = p.witnesses.refs
-		}
-		if err := msgstore.Settle(ctx, p.Store, settlement); err != nil {
+		if err := msgstore.Settle(ctx, p.Store, p.settlement(writes)); err != nil {
 			return err
-		}
-		if parks {
-			p.witnesses.add(start, witness)
 		}
 		if len(writes) >= leastParkBatch {
 			p.parkBatch = int(time.Duration(len(writes)) * parkFor / max(time.Since(start), time.Millisecond))
@@ -94,15 +86,21 @@ func (p *pump) settlement(writes []write) msgstore.Settlement {
 			}
 		}
 	}
+	fence := p.lease.Fence(parts)
+	if slices.ContainsFunc(writes, write.parks) {
+		// If a failover loses a parking, its rows are back in the outbox, behind the scan.
+		// Later rows of their keys would be parked or sent ahead of them.
+		fence = p.lease.StampedFence(parts)
+	}
 	return msgstore.Settlement{
-		Fence: p.lease.Fence(parts), Partings: partings, Changes: changes, Wake: slices.Collect(maps.Keys(wake)), History: p.History, Handled: handled,
+		Fence: fence, Partings: partings, Changes: changes, Wake: slices.Collect(maps.Keys(wake)), History: p.History, Handled: handled,
 	}
 }
 
 func (p *pump) settled(writes []write) {
 	// Look at the parked rows again before the outbox is read, to learn whether
 	// any key is gated.
-	p.nextLook = time.Time{}
+	p.anyGated, p.nextLook = p.anyGated || slices.ContainsFunc(writes, write.parks), time.Time{}
 	onlyReleases := true
 	for _, wr := range writes {
 		onlyReleases = onlyReleases && wr.Op == msgstore.Release

@@ -8,6 +8,7 @@ import (
 
 	"github.com/surety-tx/surety/internal/engine/fair"
 	"github.com/surety-tx/surety/internal/messaging/msgstore"
+	"github.com/surety-tx/surety/internal/sqlstore"
 )
 
 const (
@@ -85,7 +86,7 @@ func (p *pump) readByTenant(ctx context.Context, rt *route) error {
 	p.mu.Lock()
 	if p.window.numberReused(due) {
 		p.mu.Unlock()
-		return msgstore.ErrWentBack
+		return sqlstore.ErrWentBack
 	}
 	byDepth, caughtUp := p.window.admitShares(time.Now(), rt, quotas, due)
 	sawAll := after == "" && !more

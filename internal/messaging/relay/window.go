@@ -108,6 +108,9 @@ type write struct {
 	message *message
 }
 
+// parks says that it takes a row out of the outbox.
+func (wr write) parks() bool { return wr.parting != nil || wr.Op == msgstore.Park }
+
 func newWindow(routes []Route, open func(*msgstore.Recorded) Route, limits func(*route)) *window {
 	w := &window{
 		limit:  limits,
