@@ -155,7 +155,7 @@ func RemoveRoute(ctx context.Context, s *sqlstore.Store, c sqlstore.Conn, name s
 // their route's removal, unless the route has been added again.
 func CancelLeftovers(ctx context.Context, s *sqlstore.Store, name string) error {
 	return s.InTx(ctx, func(c sqlstore.Conn) error {
-		found, err := readRoutes(ctx, s, c, `WHERE name = ? AND state = 'removed' {for_share} {skip_locked}`, name)
+		found, err := readRoutes(ctx, s, c, `WHERE name = ? AND state = 'removed' {for_update} {skip_locked}`, name)
 		if err == nil && len(found) > 0 {
 			_, err = cancelCopies(ctx, s, c, name, Note{Reason: "its route was removed"})
 		}

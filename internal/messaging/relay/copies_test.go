@@ -172,6 +172,28 @@ func TestEngineThatLacksARouteKeepsItsCopiesUntilItIsRetired(t *testing.T) {
 	})
 }
 
+func TestCopyThatWasParkedJustAfterItsRoutesRemovalIsCancelled(t *testing.T) {
+	each(t, func(t *testing.T, db *dbtest.DB) {
+		broker := &sink{}
+		stop := relay(t, db, surety.Route{Transport: broker}, copyTo("index", answering(noAnswer)))
+		db.Send(message("k", "a"))
+		awaitCount(t, db, 1, parkedOn, "index")
+		broker.await(t, "a")
+		stop()
+		_, err := msgstore.RemoveRoute(t.Context(), db.Inner(), nil, "index", msgstore.Note{})
+		dbtest.Must(t, err)
+		db.Exec(`UPDATE surety_parked SET state = 'queued' WHERE route = 'index'`)
+
+		db.Send(message("k", "b"))
+		relay(t, db, surety.Route{Transport: broker})
+		awaitEmpty(t, db)
+		broker.await(t, "b")
+		if n := db.Int(`SELECT COUNT(*) FROM surety_history WHERE detail LIKE '%its route was removed%'`); n != 1 {
+			t.Errorf("the history has %d such cancellations", n)
+		}
+	})
+}
+
 func TestMessageThatNoRouteIsMeantForWaits(t *testing.T) {
 	each(t, func(t *testing.T, db *dbtest.DB) {
 		audit, index, mail, late := &sink{}, &sink{}, &sink{}, &sink{}
