@@ -69,6 +69,32 @@ func shortTails(w *world) scene {
 	return scene{}
 }
 
+// unansweredCommits loses the answers to some commits, and then the commits that follow
+// each. So the database keeps a first try, and loses the second.
+func unansweredCommits(w *world) scene {
+	dice := w.dice("unanswered commits", 0)
+	return loseTailsAfter(w, func(tx *transaction) bool { return len(tx.writes) > 0 && dice.IntN(50) == 0 })
+}
+
+// loseTailsAfter calls chosen under the world's lock.
+func loseTailsAfter(w *world, chosen func(*transaction) bool) scene {
+	w.rollsBack = false // tails must not overlap
+	dice := w.dice("tails after commits", 0)
+	return scene{register: func(p *process) error {
+		p.committed = func(tx *transaction) error {
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			now, n := time.Now(), len(w.losses)
+			if w.calm || (n > 0 && !now.After(w.losses[n-1].To)) || !chosen(tx) {
+				return nil
+			}
+			w.loseTail(now, between(dice, 5*w.latency, 20*w.latency))
+			return errNoAnswer
+		}
+		return nil
+	}}
+}
+
 var errReadOnly = errors.New("the server is read-only")
 
 // switchover leaves every pool with connections that take no writes, until it is reset.

@@ -30,29 +30,11 @@ func TestOrderHoldsThoughAFailoverUndoesAParking(t *testing.T) {
 	}
 }
 
-func (tx *transaction) parks() bool {
-	return slices.ContainsFunc(tx.writes, func(s statement) bool { return nameOf(s.text) == "INSERT surety_parked" })
-}
-
-// unansweredParking loses the answers to commits that park rows, and then the commits
-// that follow each. So the database keeps a parking, and loses the relay's second try,
-// which has parked further rows.
+// unansweredParking is [unansweredCommits] for those that park rows. The second try parks further ones.
 func unansweredParking(w *world) scene {
-	w.rollsBack = false // tails must not overlap
-	dice := w.dice("unanswered parking", 0)
-	return scene{register: func(p *process) error {
-		p.committed = func(tx *transaction) error {
-			w.mu.Lock()
-			defer w.mu.Unlock()
-			now, n := time.Now(), len(w.losses)
-			if w.calm || !tx.parks() || (n > 0 && !now.After(w.losses[n-1].To)) {
-				return nil
-			}
-			w.loseTail(now, between(dice, 5*w.latency, 20*w.latency))
-			return errNoAnswer
-		}
-		return nil
-	}}
+	return loseTailsAfter(w, func(tx *transaction) bool {
+		return slices.ContainsFunc(tx.writes, func(s statement) bool { return nameOf(s.text) == "INSERT surety_parked" })
+	})
 }
 
 // buriedParking has the database lose a parking that lies far behind the relay's scan,

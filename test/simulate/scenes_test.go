@@ -23,15 +23,15 @@ type scene struct {
 // scenes make a scene for a world that has not begun.
 var scenes = map[string]func(w *world) scene{
 	// These need the relay.
-	"uneven-routes": unevenRoutes, "lost-start": lostStart, "lost-lease": lostLease, "short-tails": shortTails,
+	"uneven-routes": unevenRoutes, "lost-start": lostStart, "lost-lease": lostLease,
 	"unanswered-parking": unansweredParking, "buried-parking": buriedParking, "inherited-parking": inheritedParking,
 	"stored-routes": storedRoutes, "backlog": backlog, "history": history,
 	// These need the inbox.
 	"uneven-retention": unevenRetention, "fatal-handler": fatalHandler, "frozen-handler": frozenHandler,
 	// These need nothing else.
 	"mailbox": mailbox, "bad-deploy": badDeploy, "shared-commits": sharedCommits, "feed": feed,
-	// This goes with any work.
-	"switchover": switchover,
+	// These go with any work.
+	"switchover": switchover, "short-tails": shortTails, "unanswered-commits": unansweredCommits,
 }
 
 var sceneNames = slices.Sorted(maps.Keys(scenes))
