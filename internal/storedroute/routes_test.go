@@ -337,6 +337,17 @@ func TestSwitchingOnLeavesADeadLetterThatItsReceiverMayHaveForgotten(t *testing.
 	})
 }
 
+func TestSwitchingOnEndsARetrysWait(t *testing.T) {
+	each(t, func(t *testing.T, db *dbtest.DB, c *customers) {
+		parkOne(t, db, c)
+		db.Exec(`UPDATE surety_parked SET state = 'retry', failed_at = enqueued_at, due_at = enqueued_at + ?`, (24 * time.Hour).Microseconds())
+		done(db.Store().SwitchRouteOn(t.Context(), admin.RouteAction{Route: "hook"}))(t)
+		if n := db.Int(`SELECT COUNT(*) FROM surety_parked WHERE due_at < enqueued_at + ?`, time.Hour.Microseconds()); n != 1 {
+			t.Errorf("%d messages are due", n)
+		}
+	})
+}
+
 func TestReplayForARemovedRouteIsRefusedUntilItIsBack(t *testing.T) {
 	each(t, func(t *testing.T, db *dbtest.DB, c *customers) {
 		parkOne(t, db, c)

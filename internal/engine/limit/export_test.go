@@ -9,3 +9,5 @@ func (s *Set) Buckets() int {
 
 // Idle reports whether the set has stopped looking for changes often.
 func (s *Set) Idle() bool { return s.idle.Load() }
+
+var StorePause, ReadNews = storePause, readNews
