@@ -226,8 +226,7 @@ func (m *flowMachine) hasEnded(i int) bool {
 	if !s.Doubt || !s.Undo {
 		return true
 	}
-	*s = Step{Name: s.Name, Type: s.Type, Undo: true, Record: s.Record, Turn: s.Turn + 1, Back: true}
-	m.Note(Entry{Event: Compensating, Step: s.Name})
+	m.beginCompensation(s)
 	return false
 }
 

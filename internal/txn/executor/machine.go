@@ -227,8 +227,7 @@ func (m *machine) back() {
 			case s.Back:
 				moved = m.wait(i) || moved
 			case s.Undo && (s.Phase == Done || s.Doubt):
-				*s = Step{Name: s.Name, Type: s.Type, After: s.After, Undo: true, Pivot: s.Pivot, Spec: s.Spec, Turn: s.Turn + 1, Back: true}
-				m.Note(Entry{Event: Compensating, Step: s.Name})
+				m.beginCompensation(s)
 			default:
 				if s.Phase != Done && s.Phase != Pending {
 					s.Phase = Failed
@@ -242,6 +241,18 @@ func (m *machine) back() {
 		if s := &m.Steps[i]; s.Back && !s.Over && !m.inFlight(i) {
 			m.call(i)
 		}
+	}
+}
+
+// beginCompensation turns a step round. A local compensation may rely on its action's
+// writes, so if those are in doubt it waits for an operator.
+func (m *machine) beginCompensation(s *Step) {
+	inDoubt := s.Type == Local && s.Doubt
+	*s = Step{Name: s.Name, Type: s.Type, After: s.After, Undo: true, Pivot: s.Pivot, Spec: s.Spec, Record: s.Record, Turn: s.Turn + 1, Back: true}
+	m.Note(Entry{Event: Compensating, Step: s.Name})
+	if inDoubt {
+		s.Phase, s.Stuck = Failed, true
+		s.Error = "the step ended its own transaction, so its writes may have been kept: if they were, retry to compensate them; if not, undo the earlier steps by hand and resolve it"
 	}
 }
 

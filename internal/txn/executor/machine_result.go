@@ -29,7 +29,8 @@ func (m *machine) apply(r *result) {
 		}
 	}
 	reason = sqlstore.Clip(reason, sqlstore.MaxError)
-	if s.Type == Remote && !s.Back && (outcome == failed || outcome == spoiled || outcome == outage || outcome == fatal || r.mayHaveActed) {
+	unknown := s.Type == Remote && (outcome == failed || outcome == spoiled || outcome == outage || outcome == fatal)
+	if !s.Back && (unknown || r.mayHaveActed) {
 		s.Doubt = true
 	}
 	switch outcome {
