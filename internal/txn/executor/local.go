@@ -173,7 +173,7 @@ func (tx *localTx) save(ctx context.Context, next transition, res *result) (tran
 			return next, err
 		}
 		fresh := Decode(row)
-		if !found || tx.calls > 1 || fresh.TxnKey != from.TxnKey || fresh.Rev == from.Rev || !fresh.stillWants(res, from) {
+		if !found || tx.calls > 1 || !fresh.follows(from) || fresh.Rev == from.Rev || !fresh.stillWants(res, from) {
 			if found && fresh.Undoing && !from.Undoing {
 				tx.sawAbort = cmp.Or(fresh.Reason, "no reason")
 			}

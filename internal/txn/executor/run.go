@@ -346,7 +346,7 @@ func (r *run) read(ctx context.Context) (*Txn, error) {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	t, err := Read(ctx, r.store, r.txn.TxnKey)
-	if err == nil && r.txn.Seq != 0 && (t.Seq != r.txn.Seq || t.CreatedAt != r.txn.CreatedAt || t.Rev < r.txn.Rev) {
+	if err == nil && r.txn.Seq != 0 && !t.follows(r.txn) {
 		err = fmt.Errorf("%w: %s is not as this process left it: its id was used again, or the database lost its last commits", ErrNotFound, describe(t.TxnKey))
 	}
 	if err != nil || r.lease == nil {

@@ -1,0 +1,31 @@
+package executor
+
+// follows reports whether t can have come from the row as it was earlier. If not, the
+// database has lost commits, or the id was used again, and the calls that were made
+// for the earlier row must not count.
+//
+// The revision alone cannot tell, since signals raise it again.
+func (t *Txn) follows(earlier *Txn) bool {
+	switch {
+	case t.Seq != earlier.Seq || t.CreatedAt != earlier.CreatedAt || t.Rev < earlier.Rev:
+		return false
+	case t.Undoing: // no action starts any more, and one that is under way needs its compensation
+		return true
+	case t.Flow != nil && earlier.Flow != nil: // a lost step's serial number would go to another
+		return t.Flow.Serial >= earlier.Flow.Serial
+	}
+	for i := range min(len(t.Steps), len(earlier.Steps)) {
+		if !t.Steps[i].follows(&earlier.Steps[i]) {
+			return false
+		}
+	}
+	return true
+}
+
+// follows is false if a result has been lost, or the signal that a call is reading.
+func (s *Step) follows(earlier *Step) bool {
+	if s.Turn == earlier.Turn && earlier.Phase == Calling && earlier.Signal != nil {
+		return s.Signal != nil && s.Signal.digest() == earlier.Signal.digest()
+	}
+	return s.Turn >= earlier.Turn
+}
