@@ -194,6 +194,28 @@ func TestOperatorPausesTriggersResumesAndRemovesASchedule(t *testing.T) {
 	})
 }
 
+func TestTickThatWaitedBeforeAPauseFiresAfterIt(t *testing.T) {
+	t.Parallel()
+	dbtest.Each(t, func(t *testing.T, db *dbtest.DB) {
+		const period = 1_000_000 * time.Hour
+		beat, a := surety.Schedule{Name: "beat", Cron: "@every 1000000h"}, admin.ScheduleAction{Schedule: "beat"}
+		stop := runSchedule(t, db, beat, "beats")
+		await(t, db, "an engine", func(s admin.ScheduleStatus) bool { return !s.NextAt.IsZero() })
+		stop()
+		db.Inner().Advance(period)
+		_, err := db.Store().PauseSchedule(t.Context(), a)
+		dbtest.Must(t, err)
+		db.Inner().Advance(time.Hour)
+		_, err = db.Store().ResumeSchedule(t.Context(), a)
+		dbtest.Must(t, err)
+		runSchedule(t, db, beat, "beats")
+		await(t, db, "the next tick", func(s admin.ScheduleStatus) bool { return !s.NextAt.IsZero() && s.LateSeconds == 0 })
+		if ids, want := enqueued(t, db), "beat@"+time.Unix(0, 0).Add(period).UTC().Format(time.RFC3339); len(ids) != 1 || ids[0] != want {
+			t.Errorf("fired %q, want %s", ids, want)
+		}
+	})
+}
+
 func TestTickWhoseInputPanicsIsReportedAndFiresLater(t *testing.T) {
 	t.Parallel()
 	dbtest.Each(t, func(t *testing.T, db *dbtest.DB) {

@@ -39,6 +39,8 @@ type Progress struct {
 	// The tick at MissedUntil was not among them.
 	MissedFrom  time.Time `json:"missed_from,omitzero"`
 	MissedUntil time.Time `json:"missed_until,omitzero"`
+	// PausedFrom is when a pause began that has ended, until an engine has left out its ticks.
+	PausedFrom time.Time `json:"paused_from,omitzero"`
 }
 
 // plan sets Next, passing over the ticks that are too late or have fired before.
@@ -97,6 +99,18 @@ func (p *Progress) skipTo(at time.Time) {
 	if !p.Current.To.IsZero() && at.After(p.Current.To) {
 		p.moveTo(at)
 	}
+}
+
+// endPause leaves out the ticks of a pause, but not those that were waiting when it began.
+func (p *Progress) endPause(c calendar, end time.Time) {
+	pause, next := span{p.PausedFrom, end}, c.next(p.Current.To)
+	p.PausedFrom = time.Time{}
+	if p.Current.To.IsZero() || next.After(pause.From) || !pause.From.Before(end) {
+		p.skipTo(end)
+		return
+	}
+	p.Others = append(slices.Clone(p.Others), pause)
+	p.moveTo(p.Current.To) // puts the spans in order, and bounds them
 }
 
 // moveTo makes the span that holds a time the current one, or begins one there.

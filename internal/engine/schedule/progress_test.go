@@ -158,6 +158,26 @@ func TestLongOutageFiresOnlyRecentTicksOrTheLatest(t *testing.T) {
 	}
 }
 
+func TestTicksFromBeforeAPauseFireOrAreReportedAsMissed(t *testing.T) {
+	for _, c := range []struct {
+		catchUp time.Duration
+		fired   int
+		missed  bool
+	}{{year, 2, false}, {defaultCatchUp, 0, true}} {
+		r := newReplay(t, "@hourly")
+		r.CatchUp = c.catchUp
+		p := &r.row.Progress
+		p.PausedFrom, r.now = r.start.Add(150*time.Minute), r.start.Add(330*time.Minute)
+		r.row.ResumedAt = r.now
+		r.update(&r.row, moment{Time: r.now})
+		r.row.ResumedAt = time.Time{} // as saving does
+		r.look()
+		if len(r.fired) != c.fired || p.MissedFrom.Equal(r.start.Add(time.Hour)) != c.missed || !p.Next.Equal(r.start.Add(6*time.Hour)) {
+			t.Errorf("with a catch-up of %s, %v fired, and it stands at %+v", c.catchUp, r.fired, p)
+		}
+	}
+}
+
 func TestNewCronLineStartsNowOrAtATickThatWaits(t *testing.T) {
 	r := newReplay(t, "@daily")
 	r.run(time.Minute)

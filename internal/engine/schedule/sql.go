@@ -94,23 +94,40 @@ func saveError(ctx context.Context, s *sqlstore.Store, name string, cause error)
 
 // Pause stops a schedule's ticks, and reports false if it was paused already.
 func Pause(ctx context.Context, s *sqlstore.Store, name, by, reason string) (bool, error) {
-	return operate(ctx, s, name, Action{"paused", by, reason}, `paused_at = {now}`, `paused_at IS NULL`)
+	return operate(ctx, s, name, encodeAction("paused", by, reason), `paused_at = {now}`, `paused_at IS NULL`)
 }
 
 // Resume ends a pause, and reports false if there was none.
-func Resume(ctx context.Context, s *sqlstore.Store, name, by, reason string) (bool, error) {
-	return operate(ctx, s, name, Action{"resumed", by, reason}, `paused_at = NULL, resumed_at = {now}`, `paused_at IS NOT NULL`)
+func Resume(ctx context.Context, s *sqlstore.Store, name, by, reason string) (resumed bool, err error) {
+	defer s.Wake(news)
+	err = s.InTx(ctx, func(c sqlstore.Conn) error {
+		rows, err := selectRows(ctx, s, c, `WHERE name = ? AND paused_at IS NOT NULL {for_update}`, name)
+		if resumed = len(rows) > 0; err != nil || !resumed {
+			return err
+		}
+		p := rows[0].Progress
+		if p.PausedFrom.IsZero() { // pauses that no engine has seen count as one
+			p.PausedFrom = rows[0].PausedAt
+		}
+		_, err = s.Exec(ctx, c, `UPDATE {schedules} SET paused_at = NULL, resumed_at = {now}, progress = ?, last_action = ? WHERE name = ?`,
+			encode(p), encodeAction("resumed", by, reason), name)
+		return err
+	})
+	return resumed && err == nil, err
 }
 
 // Trigger asks for one extra run, and reports false if such a request is waiting.
 func Trigger(ctx context.Context, s *sqlstore.Store, name, by, reason string) (bool, error) {
-	return operate(ctx, s, name, Action{"triggered", by, reason}, `triggered_at = {now}`, `triggered_at IS NULL`)
+	return operate(ctx, s, name, encodeAction("triggered", by, reason), `triggered_at = {now}`, `triggered_at IS NULL`)
 }
 
-func operate(ctx context.Context, s *sqlstore.Store, name string, a Action, set, where string) (changed bool, err error) {
+func encodeAction(did, by, reason string) string {
+	return encode(Action{did, sqlstore.Clip(by, sqlstore.MaxName), sqlstore.Clip(reason, sqlstore.MaxError)})
+}
+
+func operate(ctx context.Context, s *sqlstore.Store, name, action, set, where string) (changed bool, err error) {
 	defer s.Wake(news)
-	a.By, a.Reason = sqlstore.Clip(a.By, sqlstore.MaxName), sqlstore.Clip(a.Reason, sqlstore.MaxError)
-	n, err := s.Exec(ctx, nil, `UPDATE {schedules} SET `+set+`, last_action = ? WHERE name = ? AND `+where, encode(a), name)
+	n, err := s.Exec(ctx, nil, `UPDATE {schedules} SET `+set+`, last_action = ? WHERE name = ? AND `+where, action, name)
 	return n > 0, err
 }
 

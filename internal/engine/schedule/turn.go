@@ -95,7 +95,7 @@ func (s *schedule) update(r *Row, now moment) (changed bool) {
 		p.skipTo(earlier(now.Add(now.behind), p.Next.Add(-time.Microsecond)))
 	}
 	if !r.ResumedAt.IsZero() {
-		p.skipTo(earlier(now.Time, r.ResumedAt).Add(now.behind))
+		p.endPause(s.calendar, earlier(now.Time, r.ResumedAt).Add(now.behind))
 	}
 	r.Definition = s.definition
 	if r.PausedAt.IsZero() {
