@@ -64,6 +64,26 @@ func checkEnding[T any](t *testing.T, db *surety.DB[T], ends ...func(T) error) {
 	}
 }
 
+func TestHandlerThatFailsAfterAStatementHasCommittedIsReported(t *testing.T) {
+	t.Parallel()
+	dbtest.Each(t, func(t *testing.T, db *dbtest.DB) {
+		commits := db.Inner().ByDialect(`COMMIT`, `TRUNCATE TABLE scratch`, ``)
+		if commits == "" {
+			t.Skip("SQLite does not tell such a commit from a rollback of its own")
+		}
+		db.Exec(`CREATE TABLE scratch (n int)`)
+		for statement, permanent := range map[string]bool{commits: true, `DELETE FROM scratch`: false, `DELETE FROM missing`: false} {
+			err := db.Inbox("billing", func(ctx context.Context, tx *sql.Tx, _ surety.Message) error {
+				_, err := tx.ExecContext(ctx, statement)
+				return errors.Join(err, errors.New("no stock"))
+			}).Handle(t.Context(), surety.Message{ID: statement})
+			if wantText(t, err, "no stock"); errors.Is(err, surety.ErrPermanent) != permanent {
+				t.Errorf("after %s: %v; want it to be permanent: %t", statement, err, permanent)
+			}
+		}
+	})
+}
+
 func TestInTxDoesNotNest(t *testing.T) {
 	t.Parallel()
 	db, other := dbtest.Open(t, testenv.SQLite(t)), dbtest.Open(t, testenv.SQLite(t))

@@ -19,7 +19,7 @@ func scheduleActions() []action {
 		},
 		{
 			Name: "resume-schedule", Verb: "Resume", Done: "resumed", onSchedule: (*admin.Store).ResumeSchedule,
-			Effect: "It fires again from its next tick.",
+			Effect: "It fires again, but not for the ticks within the pause.",
 		},
 		{
 			Name: "trigger-schedule", Verb: "Trigger", Done: "triggered", Final: true, onSchedule: (*admin.Store).TriggerSchedule,

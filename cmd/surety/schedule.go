@@ -74,7 +74,7 @@ func scheduleCommand() *cobra.Command {
 			return showList(list, all, false, report.Schedules)
 		}),
 		scheduleAction("pause", "Stop a schedule's ticks until it is resumed", "is paused", "was paused already", (*admin.Store).PauseSchedule),
-		scheduleAction("resume", "Let a paused schedule fire again, from its next tick", "is resumed", "was not paused", (*admin.Store).ResumeSchedule),
+		scheduleAction("resume", "Let a paused schedule fire again", "is resumed", "was not paused", (*admin.Store).ResumeSchedule),
 		scheduleAction("trigger", "Start a schedule's work once, now", "is triggered", "has a trigger waiting already", (*admin.Store).TriggerSchedule),
 		scheduleAction("remove", "Forget a schedule that no engine has any more", "is removed", "was removed already", (*admin.Store).RemoveSchedule),
 	)

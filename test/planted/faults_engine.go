@@ -88,7 +88,7 @@ var failover = []Fault{
 	{
 		Name: "parked-rows-gone", Effect: "The relay takes parked rows that a failover has put back in the outbox for delivered",
 		Run:   "simulate -work=relay,buried-parking",
-		edits: []edit{never(relays+"due.go", "p.anyGated && !outlook.Gated")},
+		edits: []edit{never(msgstore+"look.go", "q.Holder != nil")},
 	},
 	{
 		Name: "takeover-stamp", Effect: "The relay does not notice that a failover has undone a former relay's parking",

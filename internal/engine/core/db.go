@@ -105,6 +105,9 @@ func (db *DB[T]) InTx(ctx context.Context, fn func(ctx context.Context, tx T, c 
 	defer scope.end()
 	if err = db.open(ctx, purpose, tx, opened); err == nil {
 		err = fn(context.WithValue(db.store.InsideUserTx(withoutPurpose(ctx)), scopeKey{}, scope), user, tx)
+		if err != nil && purpose != nil {
+			err = checkStillOpen(ctx, db.store, tx, err)
+		}
 	}
 	if err != nil {
 		if !stepsUnnamed && db.setsIsolation(purpose, err) {

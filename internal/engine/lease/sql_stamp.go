@@ -27,19 +27,27 @@ func (l *Lease) StampedFence(parts sqlstore.Parts) Fence {
 	return fence
 }
 
-// Stamp has the loss of anything that was committed before it noticed, whoever wrote that.
+// Stamp commits a stamp alone. A database that keeps it keeps all earlier commits, whoever made them.
 func (l *Lease) Stamp(ctx context.Context, s *sqlstore.Store, parts sqlstore.Parts) error {
 	return Fenced(ctx, s, l.StampedFence(parts), func(sqlstore.Conn) error { return nil })
 }
 
+// StampLost is the SQL condition that the last stamp is gone. param adds an argument, and returns its placeholder.
+func (l *Lease) StampLost(param func(any) string) string {
+	confirmed := l.stamp.confirmed.Load()
+	if confirmed == 0 {
+		return `FALSE`
+	}
+	return `NOT EXISTS (SELECT 1 FROM {stamps} WHERE owner = ` + param(l.stamp.owner) + ` AND lane = ` + param(l.stamp.lane) + ` AND stamp >= ` + param(confirmed) + `)`
+}
+
 // CheckStamp shows that the reads before it saw all that was written under a [Lease.StampedFence].
 func (l *Lease) CheckStamp(ctx context.Context, s *sqlstore.Store) error {
-	confirmed, stored := l.stamp.confirmed.Load(), int64(0)
-	if confirmed == 0 {
-		return nil
-	}
-	_, err := s.QueryRow(ctx, nil, `SELECT stamp FROM {stamps} WHERE owner = ? AND lane = ?`, []any{l.stamp.owner, l.stamp.lane}, &stored)
-	if err == nil && stored < confirmed {
+	var args []any
+	condition := l.StampLost(func(arg any) string { args = append(args, arg); return "?" })
+	var lost bool
+	_, err := s.QueryRow(ctx, nil, `SELECT `+condition, args, &lost)
+	if lost {
 		return sqlstore.ErrWentBack
 	}
 	return err

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/surety-tx/surety/internal/engine/lease"
 	"github.com/surety-tx/surety/internal/sqlstore"
 )
 
@@ -20,6 +21,8 @@ type Question struct {
 	Survey, Discarded, Pending bool
 	// Floor is the outbox row above which Pending looks.
 	Floor int64
+	// Holder, if not nil, has its stamp checked: parked rows that a failover has undone would pass for delivered.
+	Holder *lease.Lease
 }
 
 // Outlook is what a lane's parked rows need from its lease holder.
@@ -64,7 +67,10 @@ func Look(ctx context.Context, s *sqlstore.Store, q Question) (Outlook, error) {
 	if q.Survey {
 		selects = append(selects, `SELECT -1, name, due_in <= 0, due_in, FALSE, FALSE FROM (`+survey(s, lane, inParts)+`) w WHERE due_in < `+ahead)
 	}
-	discarded, pending := `FALSE`, `FALSE`
+	discarded, pending, stampLost := `FALSE`, `FALSE`, `FALSE`
+	if q.Holder != nil {
+		stampLost = q.Holder.StampLost(p.add)
+	}
 	if q.Discarded {
 		discarded = `(SELECT seq` + discardedIn(s, lane, q.Parts) + ` LIMIT 1) IS NOT NULL`
 	}
@@ -72,13 +78,17 @@ func Look(ctx context.Context, s *sqlstore.Store, q Question) (Outlook, error) {
 		pending = `(SELECT seq FROM {outbox} WHERE seq > ` + p.add(q.Floor) + ` AND ` + s.InParts("{part}", q.Parts) + ` ORDER BY seq LIMIT 1) IS NOT NULL`
 	}
 	template := `SELECT r.*, (SELECT gate FROM {parked} {by_gate} WHERE lane = ` + lane + ` AND gate > '' ORDER BY gate LIMIT 1) IS NOT NULL,
-		` + discarded + `, ` + pending + `, ` + routingVersion + ` FROM (` + strings.Join(selects, " UNION ALL ") + `) r`
+		` + discarded + `, ` + pending + `, ` + routingVersion + `, ` + stampLost + ` FROM (` + strings.Join(selects, " UNION ALL ") + `) r`
 
 	outlook := Outlook{Routes: make([]RouteOutlook, len(q.Routes))}
 	err := s.Query(ctx, nil, template, p, func(rows sqlstore.Rows) error {
 		var place, next int64
 		var route RouteOutlook
-		err := rows.Scan(&place, &route.Name, &route.Due, &next, &route.Paused, &route.Tenants, &outlook.Gated, &outlook.Discarded, &outlook.Pending, &outlook.Version)
+		var wentBack bool
+		err := rows.Scan(&place, &route.Name, &route.Due, &next, &route.Paused, &route.Tenants, &outlook.Gated, &outlook.Discarded, &outlook.Pending, &outlook.Version, &wentBack)
+		if wentBack {
+			return sqlstore.ErrWentBack
+		}
 		route.Next, route.Paused = sqlstore.Duration(next), route.Paused && q.Lane == Outbox
 		if place < 0 {
 			outlook.Survey = append(outlook.Survey, route)

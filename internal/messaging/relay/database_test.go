@@ -44,6 +44,23 @@ func TestRestoredDatabaseDeliversWhatWasPending(t *testing.T) {
 	})
 }
 
+func TestRowWhoseReroutingAFailoverUndidIsReroutedAgain(t *testing.T) {
+	each(t, func(t *testing.T, db *dbtest.DB) {
+		stop := relay(t, db, surety.Route{Topics: []string{"mail"}, Transport: &sink{}})
+		db.Send(message("", "a"))
+		awaitParked(t, db, "unrouted", 1)
+		stop()
+		to := answering(failed)
+		relayWith(t, db, surety.EngineOptions{Routes: []surety.Route{{Transport: to}}, Retry: surety.RetryPolicy{Min: time.Hour, Max: time.Hour}})
+		awaitParked(t, db, "retry", 1)
+
+		to.set(nil)
+		db.Exec(`UPDATE surety_parked SET state = 'unrouted', route = '', due_at = NULL`)
+		db.Exec(`UPDATE surety_stamps SET stamp = 0`)
+		to.await(t, "a")
+	})
+}
+
 func dumpAndRestore(t *testing.T, db *dbtest.DB) (restored string) {
 	run := func(input string, program string, args ...string) string {
 		cmd := exec.CommandContext(t.Context(), testenv.Program(t, program), args...)

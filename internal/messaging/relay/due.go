@@ -25,12 +25,9 @@ func (p *pump) readParked(ctx context.Context) error {
 	start, copies := time.Now(), p.window.table.Copies > 0
 	question := msgstore.Question{
 		Lane: p.Lane, Parts: p.active, Routes: names, Ahead: lookAhead, Survey: copies && p.survey.wanted(start), Discarded: copies,
-		Pending: p.outbound() && p.scan.idle(start), Floor: max(p.scan.floor-overlap, 0),
+		Pending: p.outbound() && p.scan.idle(start), Floor: max(p.scan.floor-overlap, 0), Holder: p.lease,
 	}
 	outlook, err := msgstore.Look(ctx, p.Store, question)
-	if err == nil && p.anyGated && !outlook.Gated { // the parked rows may be back in the outbox
-		err = p.lease.CheckStamp(ctx, p.Store)
-	}
 	if err != nil {
 		return err
 	}

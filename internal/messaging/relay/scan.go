@@ -253,8 +253,8 @@ func (p *pump) gatedGroups(ctx context.Context, rows []msgstore.Row, plans []des
 		return nil, nil
 	}
 	gated, err := msgstore.Gated(ctx, p.Store, p.Lane, groups)
-	if err != nil {
-		return nil, err
+	if err != nil || !p.anyGated {
+		return gated, err
 	}
 	// A key may seem free only because a failover has undone its parking.
 	return gated, p.lease.CheckStamp(ctx, p.Store)

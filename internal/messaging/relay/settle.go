@@ -100,7 +100,7 @@ func (p *pump) settlement(writes []write) msgstore.Settlement {
 func (p *pump) settled(writes []write) {
 	// Look at the parked rows again before the outbox is read, to learn whether
 	// any key is gated.
-	p.anyGated, p.nextLook = p.anyGated || slices.ContainsFunc(writes, write.parks), time.Time{}
+	p.nextLook = time.Time{}
 	onlyReleases := true
 	for _, wr := range writes {
 		onlyReleases = onlyReleases && wr.Op == msgstore.Release

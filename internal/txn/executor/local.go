@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/surety-tx/surety/driver"
 	"github.com/surety-tx/surety/internal/engine/core"
 	"github.com/surety-tx/surety/internal/engine/retry"
 	"github.com/surety-tx/surety/internal/sqlstore"
@@ -39,9 +38,6 @@ func (r *run) stepLocal(ctx context.Context, call Call) (transition, error) {
 				abandon() // the step may still be using the connection
 			} else if ctx.Err() == nil {
 				lost = err == nil || (!errors.Is(err, retry.ErrPermanent) && !r.store.Answers(ctx, c))
-				if !lost {
-					err = tx.checkStillOpen(ctx, err)
-				}
 			}
 			return err
 		})
@@ -91,17 +87,6 @@ type localTx struct {
 	hasty bool
 	// sawAbort is the reason of an abort that kept the transition from being saved.
 	sawAbort string
-}
-
-// checkStillOpen returns the error of a failed call, or [driver.ErrTxEnded] if no
-// rollback can undo its writes.
-func (tx *localTx) checkStillOpen(ctx context.Context, failure error) error {
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
-	if !txnstore.EndedByStatement(ctx, tx.store, tx.conn, failure) {
-		return failure
-	}
-	return fmt.Errorf("%w (a statement did it, such as COMMIT or, on MySQL, CREATE TABLE; then: %s)", driver.ErrTxEnded, failure.Error())
 }
 
 // call makes a call for the state t, which is the stored one or follows from the calls
