@@ -106,6 +106,11 @@ var failover = []Fault{
 		edits: []edit{never(executor+"key.go", "t.Flow != nil && t.Flow.Parent != nil")},
 	},
 	{
+		Name: "descent", Effect: "A local step commits though a failover has undone the one before it",
+		Run:   "simulate -work=local-chains,short-tails -kinds=lost-request,lost-answer,delay",
+		edits: []edit{never(executor+"local.go", "!fresh.follows(from)")},
+	},
+	{
 		Name: "stray-leases", Effect: "A lease stays with an engine that does not know of it",
 		Run:   "simulate -work=relay,inbox,saga,tcc,schedule -kinds=lost-answer",
 		edits: []edit{never(leases+"term.go", "len(members) > 1")},

@@ -17,6 +17,7 @@ import (
 // No table that records an effect has a unique key, so none hides a repeat.
 const businessTables = `
 	CREATE TABLE pairs (id, step);
+	CREATE TABLE chains (id, step);
 	CREATE TABLE events (seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, okey TEXT, payload BLOB);
 	CREATE TABLE sent (id, destination, topic, tenant, okey, digest, at, delay);
 	CREATE TABLE received (id, source, destination, topic, tenant, okey, digest, stamp, at, began);

@@ -3,7 +3,6 @@ package simulate
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -17,17 +16,9 @@ import (
 )
 
 func TestOrderHoldsThoughAFailoverUndoesAParking(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	s := newStock(t)
-	for scene, worlds := range map[string]int{"unanswered-parking": 4, "buried-parking": 2, "inherited-parking": 2} {
-		for number := range worlds {
-			r := s.simulate(t, plan{Seed: *seed, Number: number, Work: []string{relayWork, scene}, Kinds: []faultKind{lostAnswer}})
-			if len(r.Violations) > 0 {
-				t.Errorf("%s, world %d: %+v", scene, number, r.Violations[0])
-				keepTrace(r)
-			}
-		}
-	}
+	expectPromisesHold(t, 4, relayWork, "unanswered-parking")
+	expectPromisesHold(t, 2, relayWork, "buried-parking")
+	expectPromisesHold(t, 2, relayWork, "inherited-parking")
 }
 
 // unansweredParking is [unansweredCommits] for those that park rows. The second try parks further ones.

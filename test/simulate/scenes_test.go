@@ -3,7 +3,9 @@ package simulate
 import (
 	"context"
 	"maps"
+	"runtime"
 	"slices"
+	"testing"
 
 	"github.com/surety-tx/surety"
 	"github.com/surety-tx/surety/test/torture/check"
@@ -29,12 +31,26 @@ var scenes = map[string]func(w *world) scene{
 	// These need the inbox.
 	"uneven-retention": unevenRetention, "fatal-handler": fatalHandler, "frozen-handler": frozenHandler,
 	// These need nothing else.
-	"mailbox": mailbox, "bad-deploy": badDeploy, "shared-commits": sharedCommits, "feed": feed,
+	"mailbox": mailbox, "bad-deploy": badDeploy, "shared-commits": sharedCommits, "local-chains": localChains, "feed": feed,
 	// These go with any work.
 	"switchover": switchover, "short-tails": shortTails, "unanswered-commits": unansweredCommits,
 }
 
 var sceneNames = slices.Sorted(maps.Keys(scenes))
+
+// expectPromisesHold runs a few worlds of a scene that once showed a fault.
+func expectPromisesHold(t *testing.T, worlds int, work ...string) {
+	t.Helper()
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	s := newStock(t)
+	for number := range worlds {
+		r := s.simulate(t, plan{Seed: *seed, Number: number, Work: work, Kinds: []faultKind{lostAnswer}})
+		if len(r.Violations) > 0 {
+			t.Errorf("%v, world %d: %+v", work, number, r.Violations[0])
+			keepTrace(r)
+		}
+	}
+}
 
 func (w *world) setScenes() {
 	for _, name := range w.work {
