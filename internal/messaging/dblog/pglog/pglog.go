@@ -91,8 +91,8 @@ func (l *Log) published(ctx context.Context, t dblog.Table) (membership string, 
 
 // slot is a replication slot. Its fields are zero while it is being created.
 type slot struct {
-	found, lost, active bool
-	restart, confirmed  uint64
+	found, lost        bool
+	restart, confirmed uint64
 	// end is that of the whole log.
 	end uint64
 	// idle lists the other slots for its table that nobody reads, and behind those
@@ -108,13 +108,29 @@ func (l *Log) slot(ctx context.Context, name string) (s slot, err error) {
 		WITH idle AS (
 			SELECT slot_name::text AS name, confirmed_flush_lsn AS confirmed FROM pg_replication_slots
 			WHERE database = current_database() AND NOT active AND slot_name <> $1 AND starts_with(slot_name::text, $2))
-		SELECT slot_name IS NOT NULL, COALESCE(wal_status = 'lost', false), COALESCE(active, false), COALESCE(restart_lsn - '0/0', 0)::bigint,
+		SELECT slot_name IS NOT NULL, COALESCE(wal_status = 'lost', false), COALESCE(restart_lsn - '0/0', 0)::bigint,
 			COALESCE(confirmed_flush_lsn - '0/0', 0)::bigint, (pg_current_wal_flush_lsn() - '0/0')::bigint,
 			(SELECT COALESCE(string_agg(name, ', '), '') FROM idle),
 			(SELECT COALESCE(string_agg(name, ', '), '') FROM idle WHERE confirmed < confirmed_flush_lsn)
 		FROM (SELECT) one LEFT JOIN pg_replication_slots ON slot_name = $1 AND database = current_database()`, name, slotFamily(name)).
-		Scan(&s.found, &s.lost, &s.active, &s.restart, &s.confirmed, &s.end, &s.idle, &s.behind)
+		Scan(&s.found, &s.lost, &s.restart, &s.confirmed, &s.end, &s.idle, &s.behind)
 	return s, err
+}
+
+// awaitFree waits until the server has noticed that the slot's last reader has left.
+func (l *Log) awaitFree(ctx context.Context, name string) error {
+	for giveUp := time.Now().Add(senderTimeout); ; {
+		var user int
+		err := l.pool.QueryRowContext(ctx, `SELECT COALESCE(MIN(active_pid), 0) FROM pg_replication_slots WHERE slot_name = $1`, name).Scan(&user)
+		switch {
+		case err != nil || user == 0:
+			return err
+		case time.Now().After(giveUp):
+			return fmt.Errorf("replication slot %s is in use by the server's process %d: stop the client that pg_stat_replication shows for it", name, user)
+		case !retry.Sleep(ctx, 50*time.Millisecond):
+			return ctx.Err()
+		}
+	}
 }
 
 // Identify gives the same name for a primary and its standbys.
@@ -205,13 +221,9 @@ func otherHistory(at dblog.Position) error {
 // Retire drops the slot. It drops the publication too, if the user may and no
 // other installation reads the table.
 func (l *Log) Retire(ctx context.Context, t dblog.Table) error {
-	var err error
-	// The slot is in use until the server notices that the last reader has left.
-	for giveUp := time.Now().Add(senderTimeout); ; {
+	err := l.awaitFree(ctx, t.Slot)
+	if err == nil {
 		_, err = l.pool.ExecContext(ctx, `SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1`, t.Slot)
-		if !hasState(err, "55006") || time.Now().After(giveUp) || !retry.Sleep(ctx, 100*time.Millisecond) {
-			break
-		}
 	}
 	if err != nil {
 		return fmt.Errorf("dropping replication slot %s: %w", t.Slot, err)

@@ -35,10 +35,14 @@ func TestRetireWaitsUntilTheServerHasFreedTheSlot(t *testing.T) {
 	defer leave()
 	running.Go(func() { _ = log.Read(reading, table, at, discard{}) })
 	testenv.Eventually(t, "the reader", func() bool { return db.Int(`SELECT COUNT(*) FROM pg_stat_replication WHERE state = 'streaming'`) == 1 })
+	// Its pool has a name, which tells its queries from the reader's.
+	retirer := dbtest.Connect(t, db.URL)
+	retirer.SQL.SetMaxOpenConns(1)
+	retirer.Exec(`SET application_name = 'retirer'`)
 	retired := make(chan error, 1)
-	running.Go(func() { retired <- log.Retire(t.Context(), table) })
+	running.Go(func() { retired <- pglog.New(retirer.SQL, config).Retire(t.Context(), table) })
 	testenv.Eventually(t, "a first try", func() bool {
-		return len(retired) > 0 || db.Int(`SELECT COUNT(*) FROM pg_stat_activity WHERE state = 'idle' AND query LIKE 'SELECT pg_drop_replication_slot%'`) > 0
+		return len(retired) > 0 || db.Int(`SELECT COUNT(*) FROM pg_stat_activity WHERE application_name = 'retirer' AND state = 'idle' AND query LIKE '%pg_replication_slots%'`) > 0
 	})
 	leave()
 	dbtest.Must(t, <-retired)

@@ -16,7 +16,6 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/surety-tx/surety/internal/engine/retry"
 	"github.com/surety-tx/surety/internal/messaging/dblog"
 )
 
@@ -29,11 +28,10 @@ const (
 
 // Read streams from the slot.
 func (l *Log) Read(ctx context.Context, t dblog.Table, from dblog.Position, sink dblog.Sink) error {
-	s, _, err := l.look(ctx, t, from)
-	// The server takes a moment to notice that the last reader has left.
-	for try := 0; err == nil && s.active && try < 40 && retry.Sleep(ctx, 50*time.Millisecond); try++ {
-		s, _, err = l.look(ctx, t, from)
+	if err := l.awaitFree(ctx, t.Slot); err != nil {
+		return err
 	}
+	s, _, err := l.look(ctx, t, from)
 	if err != nil {
 		return err
 	}
