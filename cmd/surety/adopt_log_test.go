@@ -49,6 +49,7 @@ func TestReadLog(t *testing.T) {
 				{"NothingIsLostToAKillAndARestart", false, killAndRestart},
 				{"ChangedTableStopsItUntilTheConfigFits", true, changedTable},
 				{"ColumnRenamedDuringTheFirstCopyLosesNothing", true, renamedWhileCopying},
+				{"PublicationThatWasChangedBackStopsIt", true, publicationChangedBack},
 				{"ColumnThatCameAndWentStopsIt", true, passingColumn},
 				{"FirstStartDoesNotChaseBusyWriters", true, busyWriters},
 				{"AnotherServersURLStopsItUntilTheOldIsRetired", true, anotherServer},

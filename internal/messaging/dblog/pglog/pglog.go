@@ -7,8 +7,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -63,31 +61,7 @@ func hasState(err error, state string) bool {
 	return ok && coded.Code == state
 }
 
-var notPlain = regexp.MustCompile(`[^a-z0-9]+`)
-
-// publication depends on the table alone, so that its owner can create it beforehand.
-func publication(t dblog.Table) string {
-	plain := notPlain.ReplaceAllString(strings.ToLower(t.Name), "_")
-	return fmt.Sprintf("surety_%.40s_%08x", plain, crc32.ChecksumIEEE([]byte(t.Schema+"."+t.Name)))
-}
-
 func quoted(t dblog.Table) string { return pgx.Identifier{t.Schema, t.Name}.Sanitize() }
-
-// createPublication publishes only inserts. With deletes, PostgreSQL would refuse the
-// application's own on a table with no replica identity.
-func createPublication(t dblog.Table) string {
-	return fmt.Sprintf("CREATE PUBLICATION %s FOR TABLE %s WITH (publish = 'insert', publish_via_partition_root = true)", publication(t), quoted(t))
-}
-
-// published identifies the table's membership of its publication. It is empty unless
-// all inserts are published, and changes if the table is taken out and put back.
-func (l *Log) published(ctx context.Context, t dblog.Table) (membership string, err error) {
-	err = l.pool.QueryRowContext(ctx, `
-		SELECT COALESCE(MIN(r.oid::text), '') FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid JOIN pg_class c ON c.oid = r.prrelid
-		WHERE p.pubname = $1 AND c.oid = to_regclass($2) AND p.pubinsert AND (p.pubviaroot OR c.relkind = 'r') AND to_jsonb(r) ->> 'prqual' IS NULL`,
-		publication(t), quoted(t)).Scan(&membership)
-	return membership, err
-}
 
 // slot is a replication slot. Its fields are zero while it is being created.
 type slot struct {
@@ -156,17 +130,17 @@ func (l *Log) Begin(ctx context.Context, t dblog.Table) (at dblog.Position, err 
 	if err != nil {
 		return at, err
 	}
-	membership, err := l.published(ctx, t)
-	if err == nil && membership == "" {
+	published, err := l.published(ctx, t)
+	if err == nil && published.identity == "" {
 		_, err = l.pool.ExecContext(ctx, createPublication(t))
 		if err == nil || hasState(err, "42710") || hasState(err, "23505") { // another process was first
-			membership, err = l.published(ctx, t)
+			published, err = l.published(ctx, t)
 		}
 	}
 	if err != nil {
 		return at, err
 	}
-	if membership == "" {
+	if !published.whole {
 		return at, dblog.Stop("publication %s does not publish every insert into the table: drop it, so that it is made again", publication(t))
 	}
 	_, err = pglogrepl.CreateReplicationSlot(ctx, conn, t.Slot, "pgoutput", pglogrepl.CreateReplicationSlotOptions{SnapshotAction: "NOEXPORT_SNAPSHOT"})
@@ -177,7 +151,7 @@ func (l *Log) Begin(ctx context.Context, t dblog.Table) (at dblog.Position, err 
 	if err == nil && s.confirmed == 0 {
 		err = fmt.Errorf("replication slot %s is still being created, which waits for all open transactions", t.Slot)
 	}
-	return dblog.Position{Origin: system.SystemID + "/" + membership, Offset: s.confirmed, Last: dblog.Mark{Offset: s.confirmed}}, err
+	return dblog.Position{Origin: published.origin(system.SystemID), Offset: s.confirmed, Last: dblog.Mark{Offset: s.confirmed}}, err
 }
 
 // AwaitWriters has nothing to do, since creating the slot has waited.
@@ -198,18 +172,17 @@ func (l *Log) look(ctx context.Context, t dblog.Table, at dblog.Position) (s slo
 	if s.restart != 0 {
 		extent.Retained = int64(s.end - min(s.restart, s.end))
 	}
-	membership, err := l.published(ctx, t)
-	_, begunWith, _ := strings.Cut(at.Origin, "/")
+	published, err := l.published(ctx, t)
 	switch {
 	case err != nil:
 	case !s.found:
 		err = dblog.Lost("replication slot %s is gone: it was dropped, or this is another server, as after a failover", t.Slot)
 	case s.lost:
 		err = dblog.Lost("replication slot %s has lost WAL that was not read yet (see max_slot_wal_keep_size)", t.Slot)
-	case membership != begunWith:
-		err = dblog.Lost("the table was replaced or renamed, or its publication %s was changed or dropped", publication(t))
 	case s.end < at.Offset:
 		err = otherHistory(at)
+	default:
+		err = published.checkSince(at.Origin, t)
 	}
 	return s, extent, err
 }
@@ -256,7 +229,7 @@ func (l *Log) Needs(ctx context.Context, t dblog.Table) ([]dblog.Need, error) {
 	if err != nil {
 		return nil, err
 	}
-	membership, err := l.published(ctx, t)
+	published, err := l.published(ctx, t)
 	if err != nil {
 		return nil, err
 	}
@@ -264,7 +237,7 @@ func (l *Log) Needs(ctx context.Context, t dblog.Table) ([]dblog.Need, error) {
 		{What: "wal_level = logical", Remedy: "run ALTER SYSTEM SET wal_level = logical, and restart the server", Met: logical, Basic: true},
 		{What: "a free replication slot", Remedy: "raise max_replication_slots and max_wal_senders, and restart the server", Met: room},
 		{What: "the REPLICATION attribute", Remedy: "run ALTER ROLE " + user + " REPLICATION", Met: replicates},
-		{What: "a publication", Remedy: "have the table's owner run " + createPublication(t), Met: mayPublish || membership != ""},
+		{What: "a publication", Remedy: "have the table's owner run " + createPublication(t), Met: mayPublish || published.identity != ""},
 	}
 	unmet := func(is bool, what, remedy string) {
 		if is {

@@ -151,6 +151,9 @@ func (r *reader) receive(conn *pgconn.PgConn) error {
 		}
 		switch m := message.(type) {
 		case *pgproto3.ErrorResponse:
+			if m.Code == "42704" { // the server looks the publication up as of each row
+				return dblog.Lost("publication %s had another name when the next row was written (%s)", publication(r.table), m.Message)
+			}
 			return pgconn.ErrorResponseToPgError(m)
 		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
 			return errors.New("the server has ended the replication stream, as when it shuts down")
