@@ -2,8 +2,14 @@ package main
 
 import (
 	"regexp"
+	"strings"
 	"testing"
 )
+
+// insertionWith is [insertion] for a table whose columns were renamed, each old name before its new one.
+func insertionWith(text string, renames ...string) string {
+	return strings.NewReplacer(renames...).Replace(insertion("k", text))
+}
 
 func publicationChangedBack(t *testing.T, r *logRig) {
 	if !r.isPostgres() {
@@ -58,4 +64,61 @@ func publicationChangedBack(t *testing.T, r *logRig) {
 	if accept(); version < 180000 { // later servers pass over the row
 		r.await("stopped", "had another name")
 	}
+}
+
+// The old config no longer fits the table, so the new one has to read all rows.
+func migratedWhileDown(t *testing.T, r *logRig) {
+	r.beginFeed()
+	r.emit("a")
+	migration := []string{`ALTER TABLE outboxevent RENAME COLUMN payload TO body, ADD extra text`}
+	if r.isPostgres() {
+		migration = []string{`ALTER TABLE outboxevent RENAME COLUMN payload TO body`, `ALTER TABLE outboxevent ADD extra text`}
+	}
+	r.inOneSession(migration...)
+	r.Exec(insertionWith("b", "payload", "body"))
+	r.configure(strings.Replace(debeziumEntry, "payload: payload", "payload: body", 1))
+	reader := r.run()
+	r.expect("a b")
+	terminate(t, reader)
+
+	// Now the writers go on between the migration's statements.
+	migration = []string{`ADD trace text AFTER type`, "CHANGE `body` `content` text", `ADD INDEX by_type (type), ADD more int`}
+	if r.isPostgres() {
+		migration = []string{`ADD trace text`, `RENAME body TO content`, `ADD more int`}
+	}
+	r.Exec(`ALTER TABLE outboxevent ` + migration[0])
+	r.Exec(insertionWith("c", "payload", "body"))
+	r.Exec(`ALTER TABLE outboxevent ` + migration[1])
+	r.Exec(insertionWith("d", "payload", "content"))
+	r.Exec(`ALTER TABLE outboxevent ` + migration[2])
+	r.Exec(insertionWith("e", "payload", "content"))
+	r.configure(strings.Replace(debeziumEntry, "payload: payload", "payload: content", 1))
+	r.run()
+	r.expect("a b c d e")
+}
+
+// A new column in a dropped one's place is not that column under another name.
+func replacedColumn(t *testing.T, r *logRig) {
+	r.beginFeed()
+	r.emit("a")
+	r.Exec(`ALTER TABLE outboxevent DROP COLUMN payload, ADD body text`)
+	r.configure(strings.Replace(debeziumEntry, "payload: payload", "payload: body", 1))
+	r.run()
+	r.await("stopped", `column "body"`)
+	if got := r.arrived(); len(got) > 0 {
+		t.Errorf("%q arrived", got)
+	}
+}
+
+// The log has rows from before and after the change, and the first copy needs the ids of both.
+func renamedWhileCopying(t *testing.T, r *logRig) {
+	r.beginFeed()
+	r.undoFirstCopy()
+	r.Exec(insertion("k", "kept"))
+	r.emit("gone")
+	r.inOneSession(`ALTER TABLE outboxevent RENAME COLUMN id TO uid`, `ALTER TABLE outboxevent RENAME COLUMN payload TO body`)
+	r.Exec(insertionWith("after", "(id", "(uid", "payload", "body"))
+	r.configure(strings.Replace(debeziumEntry, "payload: payload", "payload: body", 1))
+	r.run()
+	r.expect("kept gone after")
 }

@@ -49,6 +49,8 @@ func TestReadLog(t *testing.T) {
 				{"NothingIsLostToAKillAndARestart", false, killAndRestart},
 				{"ChangedTableStopsItUntilTheConfigFits", true, changedTable},
 				{"ColumnRenamedDuringTheFirstCopyLosesNothing", true, renamedWhileCopying},
+				{"MigrationWhileItIsDownLosesNothing", true, migratedWhileDown},
+				{"ReplacedColumnStopsIt", true, replacedColumn},
 				{"PublicationThatWasChangedBackStopsIt", true, publicationChangedBack},
 				{"ColumnThatCameAndWentStopsIt", true, passingColumn},
 				{"FirstStartDoesNotChaseBusyWriters", true, busyWriters},
@@ -423,28 +425,6 @@ func changedTable(t *testing.T, r *logRig) {
 		r.inOneSession(`SET binlog_format = STATEMENT`, strings.Replace(insertion("k", "e"), "payload", "body", 1), `SET binlog_format = ROW`)
 		r.await("stopped", "binlog_format")
 	}
-}
-
-// The log has rows from before and after the change, and no config can read both.
-func renamedWhileCopying(t *testing.T, r *logRig) {
-	if !r.isPostgres() {
-		t.Skip("the binlog does not name the columns, so undoing the change gives all rows the old names")
-	}
-	r.beginFeed()
-	r.undoFirstCopy()
-	r.emit("before")
-	r.Exec(`ALTER TABLE outboxevent RENAME COLUMN payload TO body`)
-	r.Exec(strings.Replace(insertion("k", "after"), "payload", "body", 1))
-
-	r.Exec(`ALTER TABLE outboxevent RENAME COLUMN body TO payload`)
-	reader := r.run()
-	r.await("stopped", `column "payload"`)
-	r.expect("before")
-	terminate(t, reader)
-	r.Exec(`ALTER TABLE outboxevent RENAME COLUMN payload TO body`)
-	r.configure(strings.Replace(debeziumEntry, "payload: payload", "payload: body", 1))
-	r.run()
-	r.expect("before after")
 }
 
 func passingColumn(t *testing.T, r *logRig) {

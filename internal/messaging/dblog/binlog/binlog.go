@@ -3,6 +3,7 @@
 //
 // binlog.go asks the server about itself, dump.go receives the events, read.go
 // sorts them into transactions, and layout.go and value.go make rows of them.
+// later.go and alter.go follow the changes of the table that came after a row.
 package binlog
 
 import (

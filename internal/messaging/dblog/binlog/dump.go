@@ -160,5 +160,7 @@ func each(e event, handle handler) error {
 // isStored is false for an event that the server made up for this connection.
 func isStored(e event) bool {
 	_, isHeartbeat := e.Event.(*replication.HeartbeatEvent)
-	return !isHeartbeat && e.Header.LogPos != 0 && e.Header.Flags&replication.LOG_EVENT_ARTIFICIAL_F == 0
+	// A dump that starts within a file gets its heading too, for which the library makes up an offset.
+	repeated := e.Header.EventType == replication.FORMAT_DESCRIPTION_EVENT && e.Header.LogPos != firstEvent+e.Header.EventSize
+	return !isHeartbeat && !repeated && e.Header.LogPos != 0 && e.Header.Flags&replication.LOG_EVENT_ARTIFICIAL_F == 0
 }

@@ -1,6 +1,7 @@
 package binlog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -42,6 +43,11 @@ func (l *Log) layout(ctx context.Context, t dblog.Table) (layout, error) {
 		columns[i] = c
 	}
 	return columns, err
+}
+
+// index finds a column as the server does, whatever the letter case.
+func (columns layout) index(name string) int {
+	return slices.IndexFunc(columns, func(c column) bool { return strings.EqualFold(c.Name, name) })
 }
 
 // loggedAs gives the types that the log has for each type whose values can be read.
@@ -96,24 +102,35 @@ func (r *reader) layoutOf(ctx context.Context, logged *replication.TableMapEvent
 		return nil, err
 	}
 	found, unsure := current, false
+	var later []statement
 	switch appended := len(current) >= len(known) && slices.Equal(current[:len(known)], known); {
 	case len(logged.ColumnName) > 0:
 		found = named(logged, current, known)
 	case !appended:
-		unsure, err = r.isAlteredAgain(ctx, func(string) bool { return true })
+		later, err = r.laterChanges(ctx)
+		unsure = len(later) > 0
 	case len(logged.ColumnType) <= len(known):
 		found = known
 	default: // a column may have been added in the middle, and taken out since
 		found = current[:min(len(current), len(logged.ColumnType))]
-		unsure, err = r.isAlteredAgain(ctx, mayRemoveColumn)
+		later, err = r.laterChanges(ctx)
+		unsure = slices.ContainsFunc(later, func(s statement) bool { return mayRemoveColumn(s.text) })
 	}
 	if err != nil {
 		return nil, err
 	}
+	if unsure {
+		// The log may by now have a statement that came after current.
+		if again, err := r.log.layout(ctx, r.table); err != nil || !slices.Equal(again, current) {
+			return nil, cmp.Or(err, errors.New("the table was changed while its columns were being read"))
+		}
+		found = r.words.layoutBefore(later, current, known)
+		unsure = len(found) != len(logged.ColumnType)
+	}
 	if unsure || !found.fits(logged) {
 		return nil, dblog.Lost("the table has changed, and its columns at %s:%d are not known (with binlog_row_metadata = FULL they would be)", r.at.File, r.at.Offset)
 	}
-	r.notes.Layout, r.notes.Altered, r.notesChanged = found, false, true
+	r.notes.Layout, r.notes.Altered, r.notesChanged, r.renamed = found, false, true, nil
 	return found, nil
 }
 
@@ -129,34 +146,6 @@ func named(logged *replication.TableMapEvent, layouts ...layout) layout {
 	return found
 }
 
-// isAlteredAgain looks ahead in the log for another change of the table that matters.
-func (r *reader) isAlteredAgain(ctx context.Context, matters func(statement string) bool) (bool, error) {
-	files, err := r.log.files(ctx)
-	if err != nil {
-		return false, err
-	}
-	errAltered := errors.New("altered")
-	at := dblog.Position{File: r.at.File, Offset: r.at.Offset}
-	err = r.log.dump(ctx, r.server, r.table, at, func(e event) error {
-		if query, ok := e.Event.(*replication.QueryEvent); ok && r.words.alters(string(query.Schema), string(query.Query)) && matters(string(query.Query)) {
-			return errAltered
-		}
-		if rotate, ok := e.Event.(*replication.RotateEvent); ok {
-			at.File, at.Offset = string(rotate.NextLogName), rotate.Position
-		} else if isStored(e) {
-			at.Offset = uint64(e.Header.LogPos)
-		}
-		if !at.Before(files[len(files)-1]) {
-			return errEnough
-		}
-		return nil
-	})
-	if errors.Is(err, errAltered) {
-		return true, nil
-	}
-	return false, err
-}
-
 // rows gives the wanted columns of inserted rows.
 func (r *reader) rows(ctx context.Context, e *replication.RowsEvent) ([]dblog.Row, error) {
 	columns, err := r.layoutOf(ctx, e.Table)
@@ -168,8 +157,10 @@ func (r *reader) rows(ctx context.Context, e *replication.RowsEvent) ([]dblog.Ro
 		rows[i] = make(dblog.Row, len(r.table.Columns))
 	}
 	for _, name := range r.table.Columns {
-		at := slices.IndexFunc(columns, func(c column) bool { return c.Name == name })
+		at, err := r.find(ctx, columns, name)
 		switch {
+		case err != nil:
+			return nil, err
 		case at < 0 || columns[at].unreadable() != "":
 			return nil, dblog.Stop("the table has changed: the next row in the log has no column %q that can be read: make the config name the columns that the table had when that row was written", name)
 		case slices.Contains(e.SkippedColumns[0], at):

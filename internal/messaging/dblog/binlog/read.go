@@ -56,6 +56,8 @@ type reader struct {
 	notes notes
 	// notesChanged says that at.Notes is out of date.
 	notesChanged bool
+	// renamed has the places in notes.Layout of the wanted columns that it has under older names.
+	renamed map[string]int
 	// lastDue is true until the server has sent the commit at.Last again.
 	lastDue bool
 	// open is the group being read, or nil. It ends with its first statement unless begun.

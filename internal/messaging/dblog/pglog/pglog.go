@@ -143,6 +143,10 @@ func (l *Log) Begin(ctx context.Context, t dblog.Table) (at dblog.Position, err 
 	if !published.whole {
 		return at, dblog.Stop("publication %s does not publish every insert into the table: drop it, so that it is made again", publication(t))
 	}
+	notes, err := l.notesNow(ctx, t)
+	if err != nil {
+		return at, err
+	}
 	_, err = pglogrepl.CreateReplicationSlot(ctx, conn, t.Slot, "pgoutput", pglogrepl.CreateReplicationSlotOptions{SnapshotAction: "NOEXPORT_SNAPSHOT"})
 	if err != nil && !hasState(err, "42710") {
 		return at, fmt.Errorf("creating replication slot %s, which waits for all open transactions: %w", t.Slot, err)
@@ -151,7 +155,7 @@ func (l *Log) Begin(ctx context.Context, t dblog.Table) (at dblog.Position, err 
 	if err == nil && s.confirmed == 0 {
 		err = fmt.Errorf("replication slot %s is still being created, which waits for all open transactions", t.Slot)
 	}
-	return dblog.Position{Origin: published.origin(system.SystemID), Offset: s.confirmed, Last: dblog.Mark{Offset: s.confirmed}}, err
+	return dblog.Position{Origin: published.origin(system.SystemID), Offset: s.confirmed, Last: dblog.Mark{Offset: s.confirmed}, Notes: notes}, err
 }
 
 // AwaitWriters has nothing to do, since creating the slot has waited.

@@ -38,7 +38,7 @@ func (l *Log) Read(ctx context.Context, t dblog.Table, from dblog.Position, sink
 	if s.confirmed > from.Offset { // the server would start there without a word
 		return dblog.Lost("replication slot %s is ahead of the stored position: something else read it or made it again, or Surety's own database lost commits", t.Slot)
 	}
-	r := &reader{table: t, sink: sink, from: from, at: from, lastDue: from.Last.Sum != 0 && s.confirmed <= from.Last.Offset}
+	r := &reader{log: l, table: t, sink: sink, from: from, at: from, lastDue: from.Last.Sum != 0 && s.confirmed <= from.Last.Offset}
 	if r.domains, err = l.domains(ctx); err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func (l *Log) Read(ctx context.Context, t dblog.Table, from dblog.Position, sink
 	streaming, stop := context.WithCancel(ctx)
 	var acknowledging sync.WaitGroup
 	acknowledging.Go(func() { acknowledge(streaming, conn, sink) })
-	err = r.receive(conn)
+	err = r.receive(ctx, conn)
 	stop()
 	acknowledging.Wait()
 	return err
@@ -110,6 +110,7 @@ func (l *Log) domains(ctx context.Context) (map[uint32]uint32, error) {
 }
 
 type reader struct {
+	log     *Log
 	table   dblog.Table
 	sink    dblog.Sink
 	domains map[uint32]uint32
@@ -139,7 +140,7 @@ type column struct {
 
 // The messages are read with no context, which would cost more than the message.
 // Closing the socket ends the wait.
-func (r *reader) receive(conn *pgconn.PgConn) error {
+func (r *reader) receive(ctx context.Context, conn *pgconn.PgConn) error {
 	r.relations = map[uint32]relation{}
 	for {
 		if err := conn.Conn().SetReadDeadline(time.Now().Add(silence)); err != nil {
@@ -158,14 +159,14 @@ func (r *reader) receive(conn *pgconn.PgConn) error {
 		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
 			return errors.New("the server has ended the replication stream, as when it shuts down")
 		case *pgproto3.CopyData:
-			if err := r.copyData(m.Data); err != nil {
+			if err := r.copyData(ctx, m.Data); err != nil {
 				return err
 			}
 		}
 	}
 }
 
-func (r *reader) copyData(data []byte) error {
+func (r *reader) copyData(ctx context.Context, data []byte) error {
 	if data[0] == pglogrepl.PrimaryKeepaliveMessageByteID {
 		keepalive, err := pglogrepl.ParsePrimaryKeepaliveMessage(data[1:])
 		if err != nil || r.commit != (dblog.Mark{}) {
@@ -182,7 +183,7 @@ func (r *reader) copyData(data []byte) error {
 	case *pglogrepl.BeginMessage:
 		r.commit, r.rows = dblog.Mark{Offset: uint64(m.FinalLSN), Sum: uint64(m.CommitTime.UnixMicro())}, 0
 	case *pglogrepl.RelationMessage:
-		r.describe(m)
+		return r.describe(ctx, m)
 	case *pglogrepl.InsertMessage:
 		return r.insert(m)
 	case *pglogrepl.CommitMessage:
@@ -207,10 +208,16 @@ func (r *reader) reach(offset uint64) error {
 	return r.sink.Reached(r.at)
 }
 
-func (r *reader) describe(m *pglogrepl.RelationMessage) {
+func (r *reader) describe(ctx context.Context, m *pglogrepl.RelationMessage) error {
 	var described relation
 	for _, name := range r.table.Columns {
 		i := slices.IndexFunc(m.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == name })
+		if i < 0 {
+			var err error
+			if i, err = r.renamedFrom(ctx, m, name); err != nil {
+				return err
+			}
+		}
 		if i < 0 {
 			described.missing = name
 			continue
@@ -222,6 +229,7 @@ func (r *reader) describe(m *pglogrepl.RelationMessage) {
 		described.columns = append(described.columns, column{name, i, kind})
 	}
 	r.relations[m.RelationID] = described
+	return nil
 }
 
 func (r *reader) insert(m *pglogrepl.InsertMessage) error {
