@@ -59,6 +59,7 @@ func TestReadLog(t *testing.T) {
 				{"LostStateStopsItUntilTheOldSlotIsDropped", true, lostState},
 				{"TenantOnACloneGetsItsOwnFeed", true, clonedTenant},
 				{"CompressedBinlogIsReadAndAPartialRowStopsIt", true, binlogSettings},
+				{"TornBinlogIsPassedAndADamagedOneStopsIt", true, tornBinlog},
 				{"OtherHistoryStopsIt", true, otherHistory},
 			} {
 				// These are slow on MySQL, and run the same code as on MariaDB.

@@ -60,7 +60,7 @@ type server map[string]string
 
 func (l *Log) server(ctx context.Context) (server, error) {
 	rows, err := l.query(ctx, `SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_id', 'server_uuid', 'hostname', 'port', 'log_bin', 'binlog_format',
-		'binlog_row_image', 'read_only', 'log_slave_updates', 'log_replica_updates', 'lower_case_table_names')`)
+		'binlog_row_image', 'read_only', 'log_slave_updates', 'log_replica_updates', 'lower_case_table_names', 'sync_binlog')`)
 	s := server{}
 	for _, row := range rows {
 		s[row[0]] = row[1]

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net"
+	"strings"
 	"time"
 
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
@@ -42,9 +43,9 @@ type handler func(event) error
 
 func (h handler) HandleEvent(e event) error { return h(e) }
 
-// dump calls handle with each event from a position on. Only rows inserted into
+// stream calls handle with each event from a position on. Only rows inserted into
 // the table are decoded. It returns only after the last call.
-func (l *Log) dump(ctx context.Context, s server, t dblog.Table, from dblog.Position, handle handler) error {
+func (l *Log) stream(ctx context.Context, s server, t dblog.Table, from dblog.Position, handle handler) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	encryption, err := l.encryption(ctx)
@@ -135,7 +136,11 @@ func explain(err error, from dblog.Position) error {
 	if garbled, ok := errors.AsType[*replication.EventError](err); ok { // whose text holds the rows
 		cause = garbled.Err
 	}
-	return dblog.Lost("the binlog cannot be read from %s:%d, as when it was damaged, purged or replaced by a restore (%.300s)", from.File, from.Offset, cause)
+	lost := dblog.Lost("the binlog cannot be read from %s:%d, as when it was damaged, purged or replaced by a restore (%.300s)", from.File, from.Offset, cause)
+	if refused && strings.HasPrefix(refusal.Message, "binlog truncated in the middle of event") { // it has no code of its own
+		return fmt.Errorf("%w (%w)", lost, errTorn)
+	}
+	return lost
 }
 
 func isDenied(err error) bool {
