@@ -1,11 +1,13 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/surety-tx/surety/internal/testkit/dbtest"
+	"github.com/surety-tx/surety/internal/testkit/testenv"
 )
 
 // binlogEnd is the path and the size of the file that the server writes.
@@ -56,4 +58,27 @@ func tornBinlog(t *testing.T, r *logRig) {
 	r.run()
 	r.await("stopped", "surety retire")
 	r.expect("a b c")
+}
+
+// The row is larger than a packet of the protocol, the server's limit and the driver's.
+func hugeRow(t *testing.T, r *logRig) {
+	if r.isPostgres() {
+		t.Skip("there is no packet limit")
+	}
+	r.Exec(`ALTER TABLE outboxevent MODIFY payload longtext, ADD unread longtext`)
+	r.beginFeed()
+	for _, column := range []string{"unread", "payload"} {
+		r.Exec(insertion("k", "before-"+column))
+		other := map[string]string{"unread": "payload", "payload": "unread"}[column]
+		r.Exec(fmt.Sprintf(`INSERT INTO outboxevent (id, aggregatetype, aggregateid, %s, %s) VALUES ('%[1]s', 'order', '%[1]s', REPEAT('x', 70000000), '"#huge#"')`, column, other))
+	}
+	r.Exec(`SET GLOBAL max_allowed_packet = 16777216`)
+	defer r.Exec(`SET GLOBAL max_allowed_packet = 134217728`)
+	reader := r.run()
+	r.await("failing", "raise max_allowed_packet") // only the dead letter is too large
+	terminate(t, reader)
+	r.Exec(`SET GLOBAL max_allowed_packet = 134217728`)
+	r.run()
+	testenv.Eventually(t, "the huge payload to be a dead letter", func() bool { return statusOf(t, r.state).Outbox.Dead == 1 })
+	testenv.Eventually(t, "the other rows", func() bool { return len(r.arrived()) == 3 })
 }

@@ -59,6 +59,7 @@ func TestReadLog(t *testing.T) {
 				{"LostStateStopsItUntilTheOldSlotIsDropped", true, lostState},
 				{"TenantOnACloneGetsItsOwnFeed", true, clonedTenant},
 				{"CompressedBinlogIsReadAndAPartialRowStopsIt", true, binlogSettings},
+				{"RowOverThePacketLimitIsRead", false, hugeRow},
 				{"TornBinlogIsPassedAndADamagedOneStopsIt", true, tornBinlog},
 				{"OtherHistoryStopsIt", true, otherHistory},
 			} {

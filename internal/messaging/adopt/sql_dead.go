@@ -108,6 +108,10 @@ func buryRow(ctx context.Context, s *sqlstore.Store, c sqlstore.Conn, a *Adoptio
 	}
 	template, args := insert.template()
 	if _, err := s.Exec(ctx, c, template, args...); err != nil {
+		// The server may only hang up, so its error does not tell.
+		if size := len(dead.Row.Values[a.Payload.Name]); a.Detached && size > sqlstore.MaxPayload && s.DialectName() == "mysql" {
+			return fmt.Errorf("storing a row's payload of %d bytes as a dead letter: raise max_allowed_packet above that in Surety's own database, and restart Surety (%w)", size, err)
+		}
 		return err
 	}
 	parked, err := parkCopies(ctx, s, c, routes, seqs[0], dead)
