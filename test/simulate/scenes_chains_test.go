@@ -18,10 +18,11 @@ func TestLocalStepsKeepTheirOrderThroughFailovers(t *testing.T) {
 	expectPromisesHold(t, 4, "local-chains", "short-tails")
 }
 
-// chain is the state of a saga or workflow whose steps are all local. Each adds its name to Seen.
+// chain is the state of a saga or workflow whose steps are all local.
 type chain struct {
-	ID, Seen string
-	Refuses  bool
+	// Seen gets the name of each step, unless the chain is Still: a state that changes gives a failover away.
+	ID, Seen       string
+	Refuses, Still bool
 }
 
 // localChains runs sagas and workflows of local steps alone. A failover takes their
@@ -33,11 +34,14 @@ func localChains(w *world) scene {
 		compensated = "start a ab abc -c -b -a"
 	)
 	do := func(ctx context.Context, tx *session, c *chain, step string) error {
-		c.Seen += step
+		before, _, _ := strings.Cut(steps, step)
+		if !c.Still {
+			before, c.Seen = c.Seen, c.Seen+step
+		}
 		if c.Refuses && strings.HasSuffix(steps, step) {
 			return fmt.Errorf("%w: %w", surety.ErrPermanent, errPlanned)
 		}
-		return insert(ctx, tx, "chains", c.ID, c.Seen)
+		return insert(ctx, tx, "chains", c.ID, before+step)
 	}
 	return scene{
 		register: func(p *process) error {
@@ -66,7 +70,7 @@ func localChains(w *world) scene {
 				return c, err
 			})
 			p.jobs = append(p.jobs, func(ctx context.Context, id string, dice *rand.Rand) error {
-				c, isSaga := chain{ID: id, Refuses: dice.IntN(2) == 0}, dice.IntN(2) == 0
+				c, isSaga := chain{ID: id, Refuses: dice.IntN(2) == 0, Still: dice.IntN(2) == 0}, dice.IntN(2) == 0
 				return p.db.InTx(ctx, func(ctx context.Context, tx *session) error {
 					if err := insert(ctx, tx, "chains", id, "start"); err != nil {
 						return err
