@@ -151,15 +151,6 @@ func (r *rig) keyLogger(name string) step {
 	}, nil)
 }
 
-// backUp returns a function that takes the workflows back to where they are now.
-func (r *rig) backUp() (restore func()) {
-	r.Exec(`CREATE TABLE backup AS SELECT * FROM surety_txn; CREATE TABLE log_backup AS SELECT * FROM surety_txn_log`)
-	return func() {
-		r.Exec(`DELETE FROM surety_children; DELETE FROM surety_txn; DELETE FROM surety_txn_log;
-			INSERT INTO surety_txn SELECT * FROM backup; INSERT INTO surety_txn_log SELECT * FROM log_backup`)
-	}
-}
-
 // After the loss the branches go on in the other order, and the code has a further step.
 func TestStepsWhoseProgressTheDatabaseLostKeepTheirKeys(t *testing.T) {
 	r := onSQLite(t)

@@ -112,15 +112,12 @@ func (t *Txn) deliverTo(i int, undo bool, signal Signal) error {
 		return fmt.Errorf("%w: signal %q is %d bytes and the limit is %d: send a reference", ErrInvalid, step, len(signal.Payload), MaxData)
 	}
 	signal.Refusal = sqlstore.Clip(signal.Refusal, sqlstore.MaxError)
-	same := func(kept Signal) bool {
-		return kept.Refusal == signal.Refusal && slices.Equal(kept.Payload, signal.Payload)
-	}
 	switch s := &t.Steps[i]; {
 	case t.Finished() || s.Phase == Done || s.Back != undo || (t.Undoing != undo && t.Flow == nil):
 	case s.Signal == nil:
 		s.Signal = &signal
 		t.Note(Entry{Event: "signalled", Step: step})
-	case len(s.Later) < maxLater && !same(*s.Signal) && !slices.ContainsFunc(s.Later, same):
+	case len(s.Later) < maxLater && !slices.ContainsFunc(s.signals(), signal.equal):
 		s.Later = append(slices.Clip(s.Later), signal)
 		t.Note(Entry{Event: "signalled again", Step: step})
 	}

@@ -15,17 +15,15 @@ func (t *Txn) follows(earlier *Txn) bool {
 		return t.Flow.Serial >= earlier.Flow.Serial
 	}
 	for i := range min(len(t.Steps), len(earlier.Steps)) {
-		if !t.Steps[i].follows(&earlier.Steps[i]) {
+		if t.Steps[i].Turn < earlier.Steps[i].Turn {
 			return false
 		}
 	}
 	return true
 }
 
-// follows is false if a result has been lost, or the signal that a call is reading.
-func (s *Step) follows(earlier *Step) bool {
-	if s.Turn == earlier.Turn && earlier.Phase == Calling && earlier.Signal != nil {
-		return s.Signal != nil && s.Signal.digest() == earlier.Signal.digest()
-	}
-	return s.Turn >= earlier.Turn
+// wants reports whether a result is of the call that the step is at. The Turn alone cannot
+// tell after a failover, which may have reversed a decision, or lost the signal that was read.
+func (s *Step) wants(r *result) bool {
+	return s.Turn == r.turn && s.Back == r.Undo && (r.Signal == nil || (s.Signal != nil && s.Signal.equal(*r.Signal)))
 }

@@ -123,7 +123,7 @@ func (m *flowMachine) edit(i int) *Record {
 }
 
 func (m *flowMachine) applyResult(res result) {
-	res.Step = slices.IndexFunc(m.Steps, func(s Step) bool { return s.Record.Serial == res.id && s.Back == res.Undo && s.Turn == res.turn })
+	res.Step = slices.IndexFunc(m.Steps, func(s Step) bool { return s.Record.Serial == res.id && s.wants(&res) })
 	if res.Step < 0 {
 		return
 	}

@@ -180,5 +180,5 @@ func (t *Txn) stillWants(res *result, earlier *Txn) bool {
 	case earlier.Flow != nil:
 		return t.Flow != nil && t.Flow.Stamp == earlier.Flow.Stamp && t.Undoing == earlier.Undoing
 	}
-	return t.Undoing == res.Undo && t.Steps[res.Step].Turn == res.turn
+	return t.Undoing == res.Undo && t.Steps[res.Step].wants(res)
 }

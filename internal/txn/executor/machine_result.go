@@ -13,10 +13,10 @@ import (
 const outageDoublings = 6
 
 // apply updates a step with the result of its call, unless that result has been
-// applied before.
+// applied before or no longer counts.
 func (m *machine) apply(r *result) {
 	i, s := r.Step, &m.Steps[r.Step]
-	if s.Turn != r.turn {
+	if !s.wants(r) {
 		return
 	}
 	s.Turn++

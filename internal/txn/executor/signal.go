@@ -94,6 +94,10 @@ func (t *Txn) noteDropped(s *Step, signals []Signal, why string) {
 	}
 }
 
+func (s Signal) equal(other Signal) bool {
+	return s.Refusal == other.Refusal && slices.Equal(s.Payload, other.Payload)
+}
+
 // digest is the same for payloads that differ only in spaces or the order of their fields.
 func (s Signal) digest() string {
 	payload := s.Payload
