@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/surety-tx/surety"
 	"github.com/surety-tx/surety/internal/handle"
@@ -113,4 +114,32 @@ func TestParentDoesNotTakeAChildsOutputThatAFailoverLost(t *testing.T) {
 	close(failedOver)
 	r.send(child, "c", "kept")
 	r.reaches(parent, "p", "completed", "kept")
+}
+
+func TestLocalStepDoesNotPassOnASignalThatAFailoverLost(t *testing.T) {
+	r := onSQLite(t)
+	var up atomic.Bool
+	book := workflow.Local(r.DB.DB, "book", func(context.Context, *sql.Tx, string) (string, error) {
+		if !up.Load() {
+			return "", surety.ErrUnavailable
+		}
+		return "", nil
+	}, nil)
+	d := workflow.Define("f", func(w *workflow.Run, _ string) (string, error) {
+		if _, err := book.Do(w, ""); err != nil {
+			return "", err
+		}
+		return note.Await(w, 0)
+	})
+	stop := r.run(d)
+	r.start(d, "1", "")
+	testenv.Eventually(t, "the step to fail", func() bool { steps := r.history(d, "1"); return len(steps) == 1 && steps[0].Error != "" })
+	stop()
+	up.Store(true)
+	r.skip(time.Hour)
+	restore := r.backUp()
+	r.send(d, "1", "lost")
+	failOver := sync.OnceFunc(func() { restore(r.notes(d, "1", "kept", "later")) })
+	r.runWith(executor.Hooks{Write: func(_ context.Context, _ *executor.Txn, do func() error) error { failOver(); return do() }}, d)
+	r.reaches(d, "1", "completed", "kept")
 }

@@ -46,6 +46,8 @@ type flowRun struct {
 	// log has no other up to mailRev.
 	mail                map[string][]Entry
 	lastLetter, mailRev int64
+	// stampedLetter is the newest signal that a row with the stamp is sure to have.
+	stampedLetter int64
 
 	// These belong to the transition that was worked out last.
 	movesUsed     int
@@ -140,7 +142,7 @@ func (f *flowRun) load(ctx context.Context, t *Txn) error {
 			return err
 		}
 	}
-	f.history, f.stamp, f.mail = h, t.Flow.Stamp, map[string][]Entry{}
+	f.history, f.stamp, f.stampedLetter, f.mail = h, t.Flow.Stamp, 0, map[string][]Entry{}
 	f.addMail(h.unread(), t)
 	return nil
 }
@@ -169,6 +171,12 @@ func (f *flowRun) addMail(letters []Entry, t *Txn) {
 }
 
 func (f *flowRun) hasAllMail(t *Txn) bool { return f.lastLetter == t.Flow.LastLetter }
+
+// hasUnstampedMail reports whether a failover could lose a signal that is in memory, and
+// leave the stamp as it is.
+func (f *flowRun) hasUnstampedMail(t *Txn) bool {
+	return t.Flow.Unread > 0 && f.lastLetter != f.stampedLetter
+}
 
 // takeLetter returns the oldest unread signal of a name, or nil.
 func (f *flowRun) takeLetter(name string) *Letter {
@@ -252,7 +260,7 @@ func (f *flowRun) stored(t *Txn) {
 		f.forget()
 		return
 	}
-	f.stamp, f.moves = t.Flow.Stamp, append(f.moves[:0], &move{})
+	f.stamp, f.stampedLetter, f.moves = t.Flow.Stamp, t.Flow.LastLetter, append(f.moves[:0], &move{})
 	for name, taken := range f.lettersTaken {
 		f.mail[name] = f.mail[name][taken:]
 	}

@@ -294,10 +294,14 @@ func (r *run) step(ctx context.Context, res *result) (transition, error) {
 
 // mustStore reports whether a transition has to be written before its calls are
 // made. A remote call needs no write if the row was inserted with it. A local call
-// needs none either, since a crash rolls it back.
+// needs none either, since a crash rolls it back. But it is saved on top of any row with
+// its workflow's stamp, so that must cover the signals that the function may read next.
 func (r *run) mustStore(next transition, res *result) bool {
 	if r.txn.Finished() {
 		return r.txn.DueAt != 0
+	}
+	if len(next.calls) > 0 && r.isFlow() && r.flow.hasUnstampedMail(next.txn) {
+		return true
 	}
 	return res != nil || r.unseen || next.txn.moved || len(next.txn.log) > 0 || next.txn.DueAt != r.txn.DueAt || next.txn.State != r.txn.State ||
 		next.txn.Line != r.txn.Line ||
