@@ -216,6 +216,34 @@ func TestTickThatWaitedBeforeAPauseFiresAfterIt(t *testing.T) {
 	})
 }
 
+// As when the first resume did not help, and every turn of the engine failed until the second pause.
+func TestTickBetweenTwoPausesThatNoEngineHasSeenFires(t *testing.T) {
+	t.Parallel()
+	dbtest.Each(t, func(t *testing.T, db *dbtest.DB) {
+		const period = 500_000 * time.Hour
+		beat, a := surety.Schedule{Name: "beat", Cron: "@every 500000h"}, admin.ScheduleAction{Schedule: "beat"}
+		stop := runSchedule(t, db, beat, "beats")
+		await(t, db, "an engine", func(s admin.ScheduleStatus) bool { return !s.NextAt.IsZero() })
+		stop()
+		between := time.Unix(0, 0).Add(time.Since(time.Unix(0, 0)).Truncate(period) + 2*period)
+		pauseFor := func(d time.Duration) {
+			_, err := db.Store().PauseSchedule(t.Context(), a)
+			dbtest.Must(t, err)
+			db.Inner().Advance(d)
+			_, err = db.Store().ResumeSchedule(t.Context(), a)
+			dbtest.Must(t, err)
+		}
+		pauseFor(period)
+		db.Inner().Advance(period)
+		pauseFor(time.Hour)
+		runSchedule(t, db, beat, "beats")
+		await(t, db, "the next tick", func(s admin.ScheduleStatus) bool { return !s.NextAt.IsZero() && s.LateSeconds == 0 })
+		if ids := enqueued(t, db); len(ids) != 1 || ids[0] != "beat@"+between.UTC().Format(time.RFC3339) {
+			t.Errorf("fired %q, want the tick of %s", ids, between)
+		}
+	})
+}
+
 func TestTickWhoseInputPanicsIsReportedAndFiresLater(t *testing.T) {
 	t.Parallel()
 	dbtest.Each(t, func(t *testing.T, db *dbtest.DB) {

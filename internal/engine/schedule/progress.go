@@ -40,7 +40,9 @@ type Progress struct {
 	MissedFrom  time.Time `json:"missed_from,omitzero"`
 	MissedUntil time.Time `json:"missed_until,omitzero"`
 	// PausedFrom is when a pause began that has ended, until an engine has left out its ticks.
-	PausedFrom time.Time `json:"paused_from,omitzero"`
+	// EarlierPauses are those before it whose ticks no engine has left out either.
+	PausedFrom    time.Time `json:"paused_from,omitzero"`
+	EarlierPauses []span    `json:"earlier_pauses,omitempty"`
 }
 
 // plan sets Next, passing over the ticks that are too late or have fired before.
@@ -102,11 +104,9 @@ func (p *Progress) skipTo(at time.Time) {
 }
 
 // endPause leaves out the ticks of a pause, but not those that were waiting when it began.
-func (p *Progress) endPause(c calendar, end time.Time) {
-	pause, next := span{p.PausedFrom, end}, c.next(p.Current.To)
-	p.PausedFrom = time.Time{}
-	if p.Current.To.IsZero() || next.After(pause.From) || !pause.From.Before(end) {
-		p.skipTo(end)
+func (p *Progress) endPause(c calendar, pause span) {
+	if p.Current.To.IsZero() || c.next(p.Current.To).After(pause.From) || !pause.From.Before(pause.To) {
+		p.skipTo(pause.To)
 		return
 	}
 	p.Others = append(slices.Clone(p.Others), pause)

@@ -106,9 +106,10 @@ func Resume(ctx context.Context, s *sqlstore.Store, name, by, reason string) (re
 			return err
 		}
 		p := rows[0].Progress
-		if p.PausedFrom.IsZero() { // pauses that no engine has seen count as one
-			p.PausedFrom = rows[0].PausedAt
+		if !rows[0].ResumedAt.IsZero() { // no engine has run since, or each of its turns has failed
+			p.EarlierPauses = append(p.EarlierPauses, span{p.PausedFrom, rows[0].ResumedAt})
 		}
+		p.PausedFrom = rows[0].PausedAt
 		_, err = s.Exec(ctx, c, `UPDATE {schedules} SET paused_at = NULL, resumed_at = {now}, progress = ?, last_action = ? WHERE name = ?`,
 			encode(p), encodeAction("resumed", by, reason), name)
 		return err

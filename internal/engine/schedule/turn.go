@@ -95,7 +95,10 @@ func (s *schedule) update(r *Row, now moment) (changed bool) {
 		p.skipTo(earlier(now.Add(now.behind), p.Next.Add(-time.Microsecond)))
 	}
 	if !r.ResumedAt.IsZero() {
-		p.endPause(s.calendar, earlier(now.Time, r.ResumedAt).Add(now.behind))
+		for _, pause := range append(p.EarlierPauses, span{p.PausedFrom, r.ResumedAt}) {
+			p.endPause(s.calendar, span{pause.From, earlier(now.Time, pause.To).Add(now.behind)})
+		}
+		p.PausedFrom, p.EarlierPauses = time.Time{}, nil
 	}
 	r.Definition = s.definition
 	if r.PausedAt.IsZero() {
