@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -54,8 +55,14 @@ func storedRoutes(w *world) scene {
 		},
 		judge: func(e *check.Evidence) {
 			e.Copies = maps.Clone(e.Copies)
-			for _, tenant := range selectAll(w.shop, `SELECT tenant FROM sent WHERE tenant LIKE 'tenant %'`, oneText) {
-				e.Copies[tenant] = check.Copy{Topics: topics, Tenant: tenant}
+			sent := slices.Clone(e.Sent)
+			for _, loss := range e.Losses { // a route that was lost with its message may have had it
+				sent = append(sent, loss.Sent...)
+			}
+			for _, m := range sent {
+				if strings.HasPrefix(m.Tenant, "tenant ") {
+					e.Copies[m.Tenant] = check.Copy{Topics: topics, Tenant: m.Tenant}
+				}
 			}
 		},
 	}

@@ -32,7 +32,7 @@ var scenes = map[string]func(w *world) scene{
 	"uneven-retention": unevenRetention, "fatal-handler": fatalHandler, "frozen-handler": frozenHandler,
 	// These need nothing else.
 	"mailbox": mailbox, "bad-deploy": badDeploy, "shared-commits": sharedCommits, "local-chains": localChains, "feed": feed,
-	// These go with any work.
+	// These go with any work, though the feed stands no lost commits.
 	"switchover": switchover, "short-tails": shortTails, "unanswered-commits": unansweredCommits,
 }
 
