@@ -77,8 +77,11 @@ var failover = []Fault{
 	},
 	{
 		Name: "random-tokens", Effect: "A lease's token is a count, which a database that has gone back gives out again",
-		Run:   "simulate -work=relay,lost-lease -kinds=lost-answer",
-		edits: []edit{swap(leases+"sql_lease.go", "1 + rand.Int64N(maxToken)", "free[0]/32 + 1")},
+		Run: "simulate -work=relay,lost-lease -kinds=lost-answer",
+		edits: []edit{
+			swap(leases+"sql_lease.go", "1 + rand.Int64N(maxToken)", "free[0]/32 + 1"),
+			skip(leases+"sql_lease.go", "fence.stamp.confirm()"), // the relay's stamp would notice too
+		},
 	},
 	{
 		Name: "parking-stamp", Effect: "The relay parks rows though a failover has undone the parking of earlier ones",
